@@ -1,0 +1,21 @@
+"""The exceptions that Nearcube raises on purpose."""
+
+
+class NearcubeError(Exception):
+    """The root of every Nearcube exception."""
+
+
+class InvalidInputError(NearcubeError, ValueError):
+    """An argument was refused, and nothing was changed."""
+
+
+class InvalidVectorError(InvalidInputError):
+    """One vector of a batch was refused."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(position, problem)
+        self.position = position
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"vector {self.position} {self.problem}"
