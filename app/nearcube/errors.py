@@ -19,3 +19,23 @@ class InvalidVectorError(InvalidInputError):
 
     def __str__(self) -> str:
         return f"vector {self.position} {self.problem}"
+
+
+class NotFoundError(NearcubeError):
+    """There is no such collection or point."""
+
+
+class ConflictError(NearcubeError):
+    """The name is taken by a collection with other settings."""
+
+
+class UnavailableError(NearcubeError):
+    """The service cannot do this now, and trying again later may work."""
+
+
+class StorageError(NearcubeError):
+    """The stored data could not be read or written."""
+
+
+class DiskFullError(StorageError):
+    """A write was refused for lack of space."""
