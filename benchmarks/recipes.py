@@ -1,0 +1,147 @@
+"""Build the benchmark's real data sets, as ann-benchmarks HDF5 files, from public packages and models.
+
+Needs a Debian system after `apt-get update`, `micromamba`, and the `datasets` extra. Nothing is installed.
+"""
+
+import argparse
+import gzip
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.datasets import QUERIES, Dataset, unit
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def debian_files(scratch: Path, packages: list[str], pattern: str) -> list[Path]:
+    subprocess.run(["apt-get", "-qq", "download", *packages], cwd=scratch, check=True)
+    for archive in scratch.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", archive, scratch / "tree"], check=True)
+    return sorted(path for path in (scratch / "tree").rglob(pattern) if not path.is_symlink())
+
+
+def split(vectors: np.ndarray, most: int | None = None) -> Split:
+    """Draw the queries at random. The points stay in the source's order, which is how users would load them."""
+    queries, points = np.split(np.random.default_rng(0).permutation(len(vectors)), [QUERIES])
+    return vectors[np.sort(points[:most])], vectors[queries]
+
+
+def wordnet_definitions(scratch: Path) -> list[str]:
+    """WordNet 3.0 (Princeton University): each sense's definition, without its examples."""
+    entries = "".join(path.read_text() for path in debian_files(scratch, ["wordnet-base"], "data.*"))
+    glosses = (line.partition(" | ")[2] for line in entries.splitlines())
+    return [gloss.partition(";")[0].strip() for gloss in glosses if gloss]
+
+
+def embed(tokens: list[list[int]], dim: int, model: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Mean-pool a model's token vectors. Batches hold texts of one length, so nothing is padded."""
+    lengths = np.array([len(text) for text in tokens])
+
+    def batches() -> Iterator[np.ndarray]:
+        for length in np.unique(lengths):
+            (rows,) = np.nonzero(lengths == length)
+            yield from np.array_split(rows, 1 + len(rows) // 64)
+
+    vectors = np.empty((len(tokens), dim), np.float32)
+    for rows in batches():
+        vectors[rows] = model(np.array([tokens[row] for row in rows])).mean(axis=1)
+    return unit(vectors)
+
+
+def fashion(scratch: Path) -> Split:
+    """The pixels of Fashion-MNIST (Zalando Research), with its own split."""
+    test, train = (
+        np.frombuffer(gzip.decompress(path.read_bytes())[16:], np.uint8).reshape(-1, 28 * 28)
+        for path in debian_files(scratch, ["dataset-fashion-mnist"], "*-images-*")
+    )
+    return train, test[:QUERIES]
+
+
+def minilm(scratch: Path) -> Split:
+    """Every WordNet definition, embedded by all-MiniLM-L6-v2."""
+    from huggingface_hub import hf_hub_download
+    from onnxruntime import InferenceSession
+    from transformers import AutoTokenizer
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    session = InferenceSession(hf_hub_download(name, "onnx/model_quantized.onnx"))
+
+    def model(ids: np.ndarray) -> np.ndarray:
+        inputs = {"input_ids": ids, "token_type_ids": np.zeros_like(ids), "attention_mask": np.ones_like(ids)}
+        return session.run(None, inputs)[0]
+
+    return split(embed(AutoTokenizer.from_pretrained(name)(wordnet_definitions(scratch))["input_ids"], 384, model))
+
+
+def mpnet(scratch: Path) -> Split:
+    """Every second WordNet definition, if it has at most 15 tokens, embedded by all-mpnet-base-v2 in bfloat16."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    name = "sentence-transformers/all-mpnet-base-v2"
+    network = AutoModel.from_pretrained(name, dtype=torch.bfloat16).eval()
+
+    @torch.inference_mode()
+    def model(ids: np.ndarray) -> np.ndarray:
+        return network(torch.from_numpy(ids)).last_hidden_state.float().numpy()
+
+    tokens = AutoTokenizer.from_pretrained(name)(wordnet_definitions(scratch)[::2])["input_ids"]
+    return split(embed([text for text in tokens if len(text) <= 15], 768, model))
+
+
+def words(scratch: Path, most: int | None = None) -> Split:
+    """The word vectors of spaCy's en_core_web_lg (Explosion), at their own lengths."""
+    package = "spacy-model-en_core_web_lg=3.8.0"
+    options = ["--quiet", "--yes", "--no-deps", "--channel", "conda-forge", "--prefix", scratch / "model"]
+    subprocess.run(["micromamba", "create", *options, package], check=True)
+    table = np.load(next(scratch.rglob("vocab/vectors")))
+    return split(table[table.any(axis=1)], most)
+
+
+def sift(scratch: Path) -> Split:
+    """A million SIFT descriptors of the MATE and KDE Plasma wallpapers."""
+    import cv2
+
+    extractor = cv2.SIFT_create(nfeatures=150_000, contrastThreshold=0.004)
+    descriptors = []
+    for path in debian_files(scratch, ["mate-backgrounds", "plasma-workspace-wallpapers"], "*.jpg"):
+        if "Elephants_" in path.name:  # One picture again, at other sizes.
+            continue
+        _, found = extractor.detectAndCompute(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE), None)
+        if found is not None:
+            descriptors.append(found)
+    return split(np.vstack(descriptors), most=1_000_000)
+
+
+RECIPES: dict[str, tuple[Callable[[Path], Split], str]] = {
+    "fashion": (fashion, "l2"),
+    "minilm": (minilm, "cosine"),
+    "mpnet": (mpnet, "cosine"),
+    "words": (words, "cosine"),
+    "words-dot": (partial(words, most=100_000), "dot"),
+    "sift": (sift, "l2"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the files go; those already there are kept")
+    parser.add_argument("--sets", nargs="+", choices=RECIPES, default=list(RECIPES))
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in options.sets:
+        path = options.folder / f"{name}.hdf5"
+        if not path.exists():
+            recipe, metric = RECIPES[name]
+            with tempfile.TemporaryDirectory() as scratch:
+                Dataset.solve(name, metric, *recipe(Path(scratch))).write(path)
+        print(path, flush=True)
+
+
+if __name__ == "__main__":
+    main()
