@@ -1,0 +1,21 @@
+"""Nearest-neighbour search from random projections and ε-cells."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from nearcube.errors import InvalidInputError, NearcubeError
+from nearcube.settings import Cube
+
+if TYPE_CHECKING:
+    from nearcube.index import Index
+
+__all__ = ["Cube", "Index", "InvalidInputError", "NearcubeError"]
+
+# Loaded on first use, so that a program pays only for the part that it needs.
+_HOMES = {"Index": "nearcube.index"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'nearcube' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
