@@ -236,8 +236,8 @@ class SymphonyQg(Contender):
     package = "rabitqlib"
     builds: ClassVar = [
         {"max_degree": 32, "nbits": 32},
-        {"max_degree": 64, "nbits": 32},
         {"max_degree": 32, "nbits": 8},
+        {"max_degree": 64, "nbits": 32},
     ]
     one_as_matrix = True
 
