@@ -1,0 +1,27 @@
+"""The engine: cubes, cells, probing and calibration, on numbered rows."""
+
+from nearcube.index.cubes import CubePlace
+from nearcube.index.index import Index
+from nearcube.index.inspection import Placement, Stats
+from nearcube.index.segment import Arrays
+from nearcube.index.store import Shelf
+from nearcube.index.subset import Subset
+from nearcube.index.vectors import check_vectors
+from nearcube.kernels.compiler import warm_up
+from nearcube.settings import DEFAULT_RECALL, MAX_DIM, MAX_K, Cube
+
+__all__ = [
+    "DEFAULT_RECALL",
+    "MAX_DIM",
+    "MAX_K",
+    "Arrays",
+    "Cube",
+    "CubePlace",
+    "Index",
+    "Placement",
+    "Shelf",
+    "Stats",
+    "Subset",
+    "check_vectors",
+    "warm_up",
+]

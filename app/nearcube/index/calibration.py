@@ -1,0 +1,123 @@
+"""Finds the effort that delivers a recall, by comparing searches for sample points with exact ones.
+
+A segment keeps a *ladder* for each of a few k: efforts of rising size, with the recall that each
+can be trusted to reach. An effort between two steps is interpolated.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.plan import Distances, Effort, Plan, scan_effort, view
+from nearcube.index.segment import Arrays, Part, Positions, Segment
+from nearcube.index.threads import CORES
+
+# Each k, and its share of the sample: more neighbours make a steadier mean.
+_CALIBRATED = {1: 1.0, 10: 1.0, 100: 0.25}
+_SAMPLE = 1000
+_FEWEST_POINTS = 512
+_STEP_RATIO = 0.45
+_MAX_STEPS = 48
+_TRUSTED_ENOUGH = 0.997
+_WORK_SAMPLE = 16
+# Standard errors that make a scan exact for any practical purpose, and faster than a proven bound.
+SURE_MARGIN = 5.0
+_MARGIN, _MARGIN_GROWTH = 1.0, 0.3
+
+
+def pick_sample(count: int, seed: int) -> Positions:
+    size = min(_SAMPLE, count // 8) if count >= _FEWEST_POINTS else 0
+    return np.random.default_rng(seed).choice(count, size, replace=False).astype(np.int32)
+
+
+def recalls_of(found: Distances, truth: Distances) -> NDArray[np.float64]:
+    """Each query's recall. A hit counts if it is as near as the last true one, so that ties are fair."""
+    real = np.isfinite(truth)
+    furthest = np.where(real, truth, -np.inf).max(axis=1, keepdims=True)
+    return np.asarray(1 - (real.sum(axis=1) - (found <= furthest).sum(axis=1)) / real.sum(axis=1).clip(1))
+
+
+def climb(search: Callable[[NDArray[np.intp]], Distances], truth: Distances) -> Iterator[NDArray[np.float64]]:
+    """Yield the queries' recalls as `search(some)` tries harder. A query that is perfect is not run again."""
+    recalls = np.zeros(len(truth))
+    while True:
+        imperfect = np.flatnonzero(recalls < 1)
+        recalls[imperfect] = recalls_of(search(imperfect), truth[imperfect])
+        yield recalls.copy()
+
+
+def standard_error(recalls: NDArray[np.float64], k: int) -> NDArray[np.float64]:
+    """Of the mean down the first axis. A sample with no miss is taken to be one miss from having one."""
+    return np.asarray(np.sqrt((recalls.var(axis=0) + 1 / (len(recalls) * k)) / len(recalls)))
+
+
+def trusted_recall(recalls: NDArray[np.float64], k: int) -> NDArray[np.float64]:
+    """What unseen queries will likely reach, and all but surely come within 0.01 of."""
+    error = standard_error(recalls, k)
+    return np.asarray(recalls.mean(axis=0) - np.maximum(error, 3.5 * error - 0.01))
+
+
+def step_reaching(recalls: NDArray[np.float64], recall: float) -> float:
+    """The fractional step at which a list of recalls first reaches `recall`; inf if it never does."""
+    step = int(np.argmax(recalls >= recall))
+    if recalls[step] < recall:
+        return math.inf
+    return float(step - (recalls[step] - recall) / (recalls[step] - recalls[step - 1])) if step else 0.0
+
+
+def _patience(segment: Segment, step: float) -> float:
+    return float(0.3 * segment.cells / len(segment.rows) * _STEP_RATIO**step)
+
+
+def _ladder(part: Part, sample: Positions, truth: Distances) -> NDArray[np.float64]:
+    """Rows of trusted recall, margin and work, with a column for each step."""
+    queries, k = part.segment.arrays["vectors"][sample], truth.shape[1]
+    steps: list[tuple[float, float, float]] = []
+    margin = 0.3
+
+    def plan() -> Plan:
+        return Plan([view(part, Effort(_patience(part.segment, len(steps)), margin))])
+
+    for recalls in climb(lambda some: plan().run(queries[some], k, CORES, skipped=sample[some])[1], truth):
+        work = plan().run(queries[:_WORK_SAMPLE], k, 1, skipped=sample[:_WORK_SAMPLE])[2] / _WORK_SAMPLE
+        steps.append((float(trusted_recall(recalls, k)), margin, work))
+        missed = 1 - recalls.mean()
+        if not missed or steps[-1][0] >= _TRUSTED_ENOUGH or work > scan_effort(part).work or len(steps) == _MAX_STEPS:
+            break
+        # The sign codes get a share of the misses that remain, and always gain, in case they are the cause.
+        margin = max(margin + 0.08, _MARGIN + _MARGIN_GROWTH * math.log(0.1 / missed))
+    return np.array(steps).T.copy()
+
+
+def calibrate(segment: Segment, sample: Positions) -> Arrays:
+    """The ladders of a filed segment, from sample points that each ignore their own copies."""
+    if not len(sample):
+        return {}
+    part, queries, ladders = Part(segment, len(segment.rows)), segment.arrays["vectors"][sample], {}
+    exact, truth = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), np.empty((0, max(_CALIBRATED)))
+    for k, share in sorted(_CALIBRATED.items(), reverse=True):
+        rest = slice(len(truth), max(round(share * len(sample)), min(len(sample), 128)))
+        truth = np.r_[truth[:, :k], exact.run(queries[rest], k, CORES, skipped=sample[rest])[1]]
+        ladders[f"ladder_{k}"] = _ladder(part, sample[: len(truth)], truth)
+    return ladders
+
+
+def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: float) -> Effort | None:
+    """The effort that delivers `recall` for any number of neighbours from `fewest` to `k`, `shift` steps higher.
+
+    None if no step is known to.
+    """
+    low = max(known for known in _CALIBRATED if known <= fewest)
+    high = min((known for known in _CALIBRATED if known >= k), default=max(_CALIBRATED))
+    efforts = []
+    for known in (known for known in _CALIBRATED if low <= known <= high):
+        ladder = segment.arrays.get(f"ladder_{known}")
+        if ladder is None or (step := step_reaching(ladder[0], recall) + shift) == math.inf:
+            return None
+        steps, beyond = np.arange(ladder.shape[1]), max(step - ladder.shape[1] + 1, 0)
+        margin, work = (float(np.interp(step, steps, row)) for row in ladder[1:])
+        efforts.append((_patience(segment, step), margin + 0.2 * beyond, work * 1.3**beyond * (k / known) ** 0.6))
+    patiences, margins, works = zip(*efforts, strict=True)
+    return Effort(min(patiences), max(margins), works[-1])

@@ -1,0 +1,219 @@
+"""The engine's public face."""
+
+import math
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nearcube.errors import InvalidInputError
+from nearcube.index.audit import Auditor
+from nearcube.index.inspection import Placement, Stats, bucket_sizes, main_segment, place
+from nearcube.index.plan import Distances, Plan
+from nearcube.index.planner import Ask, make_plan
+from nearcube.index.segment import Arrays, Rows, Space
+from nearcube.index.store import SegmentStore, Shelf, Snapshot
+from nearcube.index.subset import Subset
+from nearcube.index.threads import CORES
+from nearcube.index.vectors import as_numbers, check_vectors
+from nearcube.kernels.compiler import warm_up
+from nearcube.kernels.search import search_one
+from nearcube.settings import DEFAULT_RECALL, MAX_COORDINATE, MAX_DIM, MAX_K, Cube, Metric, check_choice, check_whole
+
+_MAX_PLANS = 256
+# About a millisecond.
+_QUICK_WORK = 20e6
+_QUICK_ROWS_TO_FILTER = 2000
+
+
+class Index:
+    """Nearest neighbours among numbered rows, in this process. Any thread may call any method.
+
+    A write is searchable when it returns. Cells are built, merged and calibrated in the background,
+    unless `maintain` is false, and sealed segments are handed to `shelf` if there is one.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        metric: Metric = "cosine",
+        cube: Cube | None = None,
+        *,
+        shelf: Shelf | None = None,
+        maintain: bool = True,
+    ) -> None:
+        check_whole("dim", dim, 1, MAX_DIM)
+        check_choice("metric", metric, Metric)
+        warm_up()
+        self.dim, self.metric, self.cube = int(dim), metric, cube or Cube()
+        self._store = SegmentStore(Space(self.dim, metric, self.cube), shelf, maintain)
+        self._auditor = Auditor(self._store)
+
+    def __len__(self) -> int:
+        return self._store.snapshot.live
+
+    def add(self, vectors: ArrayLike, *, rows: ArrayLike | None = None, remove: ArrayLike = ()) -> Rows:
+        """Add vectors and return their rows, which count up from 0 unless increasing `rows` are given.
+
+        The rows in `remove` go in the same step: no search sees half of it.
+        """
+        checked = check_vectors(vectors, self.dim, self.metric)
+        return self._store.write(checked, None if rows is None else _as_rows(rows), _distinct(remove))[0]
+
+    def remove(self, rows: ArrayLike) -> int:
+        """Remove rows, and return how many there were. Their numbers are not used again."""
+        return self._store.write(np.empty((0, self.dim), np.float32), None, _distinct(rows))[1]
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int = 10,
+        recall: float = DEFAULT_RECALL,
+        *,
+        radius: float | None = None,
+        subset: Subset | None = None,
+        without: int | None = None,
+        threads: int | None = None,
+    ) -> tuple[Rows, Distances]:
+        """The `k` nearest rows and their exact distances, nearest first, with ties in row order.
+
+        One vector gives arrays as long as its hits. A matrix gives (n, k) arrays, padded with -1 and
+        inf, and uses `threads` threads (all cores by default). Hits lie within `radius` and `subset`,
+        and are never the row `without`. `recall=1` is exact.
+        """
+        snapshot = self._store.snapshot
+        kind = (k, recall, subset, radius is not None)
+        plan = snapshot.plans.get(kind)
+        # The usual call, kept short: a known plan, and one vector that the kernel accepts and checks by itself.
+        if plan and radius is None and without is None and type(queries) is np.ndarray:
+            rows, distances = np.empty(k, np.int64), np.empty(k)
+            try:
+                found = search_one(plan.address, plan.views, queries, math.inf, MAX_COORDINATE, rows, distances)
+            except TypeError:
+                found = -1
+            if found >= 0:
+                if plan.estimated and self._auditor.has_room:
+                    self._auditor.sample(Ask(*kind), queries[None])
+                return (rows, distances) if found == k else (rows[:found], distances[:found])
+        return self._check_and_search(snapshot, as_numbers(queries), Ask(*kind), radius, without, threads)
+
+    def _check_and_search(
+        self,
+        snapshot: Snapshot,
+        queries: NDArray[np.float32],
+        ask: Ask,
+        radius: float | None,
+        without: int | None,
+        threads: int | None,
+    ) -> tuple[Rows, Distances]:
+        _check_ask(ask)
+        if threads is not None:
+            check_whole("threads", threads, 1, 2**16)
+        if radius is not None and (not isinstance(radius, Real) or math.isnan(radius)):
+            raise InvalidInputError(f"radius should be a number, not {radius!r}")
+        matrix, k = check_vectors(queries, self.dim, self.metric), ask.k
+        if queries.shape == (0,):
+            raise InvalidInputError(f"the query has 0 numbers, and should have {self.dim}")
+        if snapshot.parts:
+            ask = ask if without is None else ask._replace(k=k + 1)
+            plan = self._plan(snapshot, ask)
+            rows, distances, _ = plan.run(matrix, ask.k, threads or CORES, math.inf if radius is None else radius)
+            if plan.estimated and self._auditor.has_room:
+                self._auditor.sample(ask, matrix)
+            if without is not None:
+                kept = np.argsort(rows == without, axis=1, kind="stable")[:, :k]
+                rows, distances = np.take_along_axis(rows, kept, 1), np.take_along_axis(distances, kept, 1)
+        else:
+            rows, distances = np.full((len(matrix), k), -1), np.full((len(matrix), k), math.inf)
+        return (rows, distances) if queries.ndim == 2 else (rows[rows >= 0], distances[rows >= 0])
+
+    def _plan(self, snapshot: Snapshot, ask: Ask) -> Plan:
+        if (plan := snapshot.plans.get(ask)) is None:
+            if len(snapshot.plans) >= _MAX_PLANS:
+                snapshot.plans.clear()
+            plan = snapshot.plans[ask] = make_plan(snapshot.parts, ask, self._auditor.shift(ask))
+        return plan
+
+    def is_quick(self, k: int, recall: float, subset: Subset | None = None) -> bool:
+        """Whether one such search is short enough to run on an event loop."""
+        snapshot = self._store.snapshot
+        if (plan := snapshot.plans.get((k, recall, subset, False))) is None:
+            _check_ask(ask := Ask(k, recall, subset, False))
+            if not snapshot.parts:
+                return True
+            if subset is not None and sum(map(subset.unasked, snapshot.parts)) > _QUICK_ROWS_TO_FILTER:
+                return False
+            plan = self._plan(snapshot, ask)
+        return plan.work + k * (k + 32 * self.dim) < _QUICK_WORK
+
+    def vectors(self, rows: ArrayLike) -> NDArray[np.float32]:
+        """The rows' vectors as they were added. Raises `KeyError` for a row that is not there."""
+        wanted = _as_rows(rows)
+        vectors, missing = np.empty((len(wanted), self.dim), np.float32), np.ones(len(wanted), np.bool_)
+        for part in self._store.snapshot.parts:
+            positions = part.locate(wanted)
+            here = part.are_alive(positions)
+            vectors[here], missing[here] = part.segment.arrays["vectors"][positions[here]], False
+        if missing.any():
+            raise KeyError(int(wanted[missing][0]))
+        return vectors
+
+    def rows(self) -> Rows:
+        """The live rows, in increasing order."""
+        return np.concatenate(
+            [_as_rows(()), *(part.rows[part.live_positions()] for part in self._store.snapshot.parts)]
+        )
+
+    def hash(self, vector: ArrayLike) -> Placement:
+        """Where a vector lands in the largest segment. Cubes are refitted by merges, so this can change."""
+        checked = check_vectors(vector, self.dim, self.metric)
+        if len(checked) != 1:
+            raise InvalidInputError(f"hash takes one vector, not {len(checked)}")
+        return place(main_segment(self._store.snapshot.parts, self._store.space), checked)
+
+    def stats(self) -> Stats:
+        parts = self._store.snapshot.parts
+        sizes = bucket_sizes(parts)
+        return Stats(
+            segments=len(parts),
+            unfiled=sum(part.live for part in parts if not part.segment.cells),
+            buckets=len(sizes),
+            mean_bucket=float(sizes.mean()) if len(sizes) else 0.0,
+            largest_bucket=int(sizes.max(initial=0)),
+            measured_recall=self._auditor.measured_recall,
+            audited_queries=self._auditor.audited,
+        )
+
+    @property
+    def indexing(self) -> bool:
+        """Whether background work is pending."""
+        return self._store.merging
+
+    def optimize(self) -> None:
+        """Return once no background work is pending."""
+        self._store.settle()
+
+    def restore(self, segments: dict[str, Arrays], live_rows: ArrayLike) -> Rows:
+        """Start an empty index from what its shelf kept. Returns the live rows that must be added again."""
+        return self._store.restore(segments, _as_rows(live_rows))
+
+    def close(self) -> None:
+        """Stop background work. Searches still answer."""
+        self._store.close()
+
+
+def _check_ask(ask: Ask) -> None:
+    check_whole("k", ask.k, 1, MAX_K)
+    if not isinstance(ask.recall, Real) or not 0 < ask.recall <= 1:
+        raise InvalidInputError(f"recall should be above 0 and at most 1, not {ask.recall!r}")
+
+
+def _as_rows(rows: ArrayLike) -> Rows:
+    array = np.asarray(rows)
+    if array.size and array.dtype.kind not in "iu":
+        raise InvalidInputError(f"rows should be whole numbers, not {array.dtype.name}")
+    return np.ascontiguousarray(array, np.int64).ravel()
+
+
+def _distinct(rows: ArrayLike) -> Rows:
+    return np.unique(_as_rows(rows))

@@ -1,0 +1,83 @@
+"""A plan: how each segment is to be searched, packed for the kernels."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.segment import Part, Positions, Rows
+from nearcube.index.subset import Selection
+from nearcube.index.threads import in_parallel
+from nearcube.kernels.layout import VIEW
+from nearcube.kernels.search import BATCH, search_many
+
+Distances = NDArray[np.float64]
+_NO_POSITIONS = np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to probe a segment, and the work that this takes, roughly in bytes read."""
+
+    patience: float
+    margin: float
+    work: float = 0.0
+
+
+def scan_effort(part: Part, selection: Selection | None = None, margin: float = math.inf) -> Effort:
+    """The effort of scanning every allowed point's copy, which finds the exact answer."""
+    width = part.segment.space.width
+    work = part.count * (width + 128)
+    return Effort(0.0, margin, work if selection is None else min(work, selection.size * (2 * width + 256)))
+
+
+def view(part: Part, effort: Effort, selection: Selection | None = None) -> dict[str, Any]:
+    fields = {
+        "segment": part.segment.packed,
+        "count": part.count,
+        "alive": part.alive,
+        "weights": part.weights,
+        "patience": effort.patience,
+        "margin": effort.margin,
+        "work": effort.work,
+    }
+    if selection is not None:
+        fields |= {"chosen": selection.mask, "matches": selection.matches, "match_count": selection.size}
+        if effort.patience and part.weights is not None:
+            fields["weights"] = np.minimum(part.weights, selection.weights(part))
+    return fields
+
+
+class Plan:
+    def __init__(self, views: list[dict[str, Any]], estimated: bool = False) -> None:
+        self._packed = VIEW.pack(*views)
+        self.address, self.views = self._packed.address, len(views)
+        self.work: float = sum(view["work"] for view in views)
+        self.probes = any(view["patience"] for view in views)
+        # Whether its efforts rest on calibration, and so are worth auditing.
+        self.estimated = estimated
+
+    def run(
+        self,
+        queries: NDArray[np.float32],
+        k: int,
+        threads: int,
+        radius: float = math.inf,
+        skipped: Positions = _NO_POSITIONS,
+    ) -> tuple[Rows, Distances, float]:
+        """Search for checked queries. Returns rows and distances padded with -1 and inf, and the work done."""
+        rows, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+        work = []
+
+        def search(first: int, last: int) -> None:
+            some = slice(first, last)
+            work.append(
+                search_many(self.address, self.views, queries[some], radius, skipped[some], rows[some], distances[some])
+            )
+
+        # Scans gain from large pieces, and probes from even ones.
+        piece = min(BATCH // 4 if self.probes else BATCH, max(-(-len(queries) // threads), 8))
+        in_parallel(search, len(queries), piece, threads)
+        return rows, distances, sum(work)

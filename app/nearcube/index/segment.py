@@ -1,0 +1,164 @@
+"""Segments: runs of rows with their vectors, copies and, once sealed, cells."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.threads import in_parallel
+from nearcube.kernels.copies import make_copies
+from nearcube.kernels.layout import FACTS_SIZE, ROTATION_PASSES, SEGMENT
+from nearcube.kernels.masks import count_by_cell, flip_bits, locate_rows
+from nearcube.kernels.memory import LINE, aligned
+from nearcube.projection.matrices import random_matrix
+from nearcube.settings import Cube, Metric
+
+Arrays = dict[str, NDArray[Any]]
+Rows = NDArray[np.int64]
+Positions = NDArray[np.int32]
+
+# Raise this when a segment's arrays change: older ones are then rebuilt, not misread.
+_LAYOUT = 1
+_MAX_CODE_AXES = 1024
+
+
+@dataclass(frozen=True)
+class Space:
+    """What all of an index's segments have in common."""
+
+    dim: int
+    metric: Metric
+    cube: Cube
+
+    @cached_property
+    def width(self) -> int:
+        return -(-self.dim // LINE) * LINE
+
+    @cached_property
+    def code_axes(self) -> int:
+        return min(self.width, _MAX_CODE_AXES)
+
+    @cached_property
+    def signs(self) -> NDArray[np.float32]:
+        return random_matrix("rademacher", ROTATION_PASSES, self.width, self.cube.seed)
+
+    @cached_property
+    def stamp(self) -> NDArray[np.uint8]:
+        return np.frombuffer(repr((_LAYOUT, self)).encode(), np.uint8)
+
+
+class Segment:
+    """Flat arrays, and the struct through which kernels see them. A point's place in them is its *position*."""
+
+    def __init__(self, space: Space, arrays: Arrays, name: str | None = None) -> None:
+        self.space, self.arrays, self.name = space, arrays, name
+        self.rows: Rows = arrays["rows"]
+        self.cells = len(arrays.get("cell_sizes", ()))
+        numbers = {
+            "metric": get_args(Metric).index(space.metric),
+            "dim": space.dim,
+            "width": space.width,
+            "cells": self.cells,
+            "code_axes": space.code_axes,
+            "typical_radius": float(arrays["radius"][0]) if "radius" in arrays else 0.0,
+            "tables": 0 if space.cube.nested else space.cube.tables,
+            "cube_dims": space.cube.dims,
+        }
+        self.packed = SEGMENT.pack(arrays | numbers)
+
+    @classmethod
+    def blank(cls, space: Space, capacity: int, sample: NDArray[np.float32]) -> "Segment":
+        """An unfilled segment, centred on vectors like `sample`."""
+        arrays: Arrays = {
+            "stamp": space.stamp,
+            "signs": space.signs,
+            "centre": _centre(sample[:: len(sample) // 256 + 1], space.metric),
+            "rows": np.empty(capacity, np.int64),
+            "vectors": aligned((capacity, space.dim), np.float32),
+            "copies": aligned((capacity, space.width + FACTS_SIZE), np.int8),
+        }
+        return cls(space, arrays)
+
+    def fill(self, start: int, rows: Rows, vectors: NDArray[np.float32], picks: Positions | None = None) -> None:
+        """Write `rows` and their vectors (`vectors[picks]`, if given) at positions that no reader sees yet."""
+
+        def write(first: int, last: int) -> None:
+            place = slice(start + first, start + last)
+            self.arrays["vectors"][place] = vectors[slice(first, last) if picks is None else picks[first:last]]
+            make_copies(self.packed.address, self.arrays["vectors"][place], self.arrays["copies"][place])
+
+        self.rows[start : start + len(rows)] = rows
+        in_parallel(write, len(rows), 2**18 // self.space.dim)
+
+
+def _centre(sample: NDArray[np.float32], metric: Metric) -> NDArray[np.float64]:
+    """The mean of the vectors nearest the median, so that outliers do not move it."""
+    points = sample.astype(np.float64)
+    if metric == "cosine":
+        points /= np.linalg.norm(points, axis=1, keepdims=True)
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    return np.asarray(points[distances <= 2 * np.median(distances)].mean(axis=0))
+
+
+@dataclass(frozen=True)
+class Part:
+    """A segment at one moment: how much of it is filled, and which of those points are alive."""
+
+    segment: Segment
+    count: int
+    dead: int = 0
+    alive: NDArray[np.uint8] | None = None
+    alive_by_cell: NDArray[np.int32] | None = None
+
+    @property
+    def live(self) -> int:
+        return self.count - self.dead
+
+    @property
+    def rows(self) -> Rows:
+        return self.segment.rows[: self.count]
+
+    @property
+    def weights(self) -> NDArray[np.int32] | None:
+        """The live points in each cell, if it has cells."""
+        return self.segment.arrays.get("cell_sizes") if self.alive_by_cell is None else self.alive_by_cell
+
+    def live_positions(self) -> Positions:
+        return np.arange(self.count, dtype=np.int32) if self.alive is None else set_positions(self.alive, self.count)
+
+    def locate(self, rows: Rows) -> Positions:
+        """The position of each row, dead or alive, or -1."""
+        positions = np.empty(len(rows), np.int32)
+        locate_rows(self.rows, rows, positions)
+        return positions
+
+    def are_alive(self, positions: Positions) -> NDArray[np.bool_]:
+        if self.alive is None:
+            return positions >= 0
+        return np.logical_and(positions >= 0, self.alive[positions >> 3] >> (positions & 7) & 1)
+
+    def without(self, rows: Rows) -> "Part":
+        """This part with the given distinct rows dead."""
+        positions = self.locate(rows)
+        positions = positions[self.are_alive(positions)]
+        if not len(positions):
+            return self
+        alive = np.full(len(self.segment.rows) // 8 + 1, 255, np.uint8) if self.alive is None else self.alive.copy()
+        flip_bits(alive, positions)
+        if (weights := self.weights) is not None:
+            weights = np.array(weights)
+            count_by_cell(self.segment.arrays["homes"], positions, -1, weights)
+        return replace(self, dead=self.dead + len(positions), alive=alive, alive_by_cell=weights)
+
+    def died_since(self, earlier: "Part") -> Rows:
+        if self.alive is None or self.dead == earlier.dead:
+            return self.rows[:0]
+        changed = ~self.alive if earlier.alive is None else self.alive ^ earlier.alive
+        return self.rows[set_positions(changed, self.count)]
+
+
+def set_positions(mask: NDArray[np.uint8], count: int) -> Positions:
+    """The positions, below `count`, whose bit is set."""
+    return np.flatnonzero(np.unpackbits(mask, count=count, bitorder="little").view(np.bool_)).astype(np.int32)

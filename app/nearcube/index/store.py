@@ -1,0 +1,187 @@
+"""Keeps an index's segments: takes writes, merges in the background, and publishes snapshots."""
+
+import logging
+import threading
+import time
+import uuid
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.errors import InvalidInputError
+from nearcube.index.merging import gather, next_merge, seal, tail_capacity
+from nearcube.index.plan import Plan
+from nearcube.index.segment import Arrays, Part, Rows, Segment, Space
+from nearcube.kernels.layout import MAX_SEGMENT
+
+logger = logging.getLogger("nearcube.index")
+# Writes that pause for this long are taken to have stopped.
+_QUIET_SECONDS = 0.25
+
+
+class Shelf(Protocol):
+    """Where sealed segments are kept. Kernels trust the bytes, so a shelf must verify what it reads back."""
+
+    def put(self, name: str, arrays: Arrays) -> Arrays:
+        """Keep the arrays, and return the ones to use from now on, such as memory maps."""
+
+    def drop(self, name: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The index at one moment, in row order. Readers take the reference and need no lock."""
+
+    parts: tuple[Part, ...] = ()
+    plans: dict[tuple[object, ...], Plan] = field(default_factory=dict)
+
+    @property
+    def live(self) -> int:
+        return sum(part.live for part in self.parts)
+
+
+class SegmentStore:
+    def __init__(self, space: Space, shelf: Shelf | None, maintain: bool) -> None:
+        self.space, self.snapshot = space, Snapshot()
+        self._shelf, self._maintain = shelf, maintain
+        self._changed = threading.Condition()
+        self._shelving = threading.Lock()
+        self._next_row = 0
+        # The segment that small writes are appended to, beyond what readers see.
+        self._tail: Segment | None = None
+        self._quiet_at = 0.0
+        self._failure: BaseException | None = None
+        self.merging = self.closed = False
+
+    def write(self, vectors: NDArray[np.float32], rows: Rows | None, removed: Rows) -> tuple[Rows, int]:
+        """Remove rows and add vectors in one swap. Returns the new rows, and how many were removed."""
+        with self._changed:
+            if rows is None:
+                rows = np.arange(self._next_row, self._next_row + len(vectors))
+            elif len(rows) != len(vectors) or (np.diff(rows, prepend=self._next_row - 1) <= 0).any():
+                raise InvalidInputError(f"rows should be {len(vectors)} increasing numbers from {self._next_row} up")
+            parts = [part.without(removed) if len(removed) else part for part in self.snapshot.parts]
+            gone = self.snapshot.live - sum(part.live for part in parts)
+            tail = self._tail
+            for start in range(0, len(rows), MAX_SEGMENT):
+                some = slice(start, start + MAX_SEGMENT)
+                if tail is None or parts[-1].count + len(rows[some]) > len(tail.rows):
+                    tail = Segment.blank(self.space, max(len(rows[some]), tail_capacity(self.space)), vectors[some])
+                    parts.append(Part(tail, 0))
+                tail.fill(parts[-1].count, rows[some], vectors[some])
+                parts[-1] = replace(parts[-1], count=parts[-1].count + len(rows[some]))
+            if len(rows) or gone:
+                self._tail, self._next_row = tail, int(rows[-1]) + 1 if len(rows) else self._next_row
+                self._quiet_at = time.monotonic() + _QUIET_SECONDS
+                self._publish(parts)
+            return rows, gone
+
+    def restore(self, shelved: dict[str, Arrays], live: Rows) -> Rows:
+        """Adopt shelved segments for as long as they hold every live row so far. Returns the rows left over."""
+        fitting = [
+            Segment(self.space, arrays, name)
+            for name, arrays in shelved.items()
+            if np.array_equal(arrays.get("stamp", ()), self.space.stamp)
+        ]
+        parts: list[Part] = []
+        with self._changed:
+            # A merge that was cut short leaves its result beside its sources; the result comes first.
+            for segment in sorted(fitting, key=lambda segment: (segment.rows[0], -segment.rows[-1])):
+                expected = live[: np.searchsorted(live, segment.rows[-1], "right")]
+                part = _keeping(segment, expected)
+                if segment.rows[0] >= self._next_row and part.live == len(expected) > 0:
+                    parts.append(part)
+                    live, self._next_row = live[len(expected) :], int(expected[-1]) + 1
+            self._publish(parts)
+        self._drop(set(shelved) - {part.segment.name for part in parts})
+        return live
+
+    def forget_plans(self) -> None:
+        with self._changed:
+            self.snapshot = Snapshot(self.snapshot.parts)
+
+    def settle(self) -> None:
+        """Return once no merge is pending."""
+        with self._changed:
+            self._quiet_at = 0.0
+            self._wake()
+            self._changed.wait_for(lambda: not self.merging or self.closed)
+            if self._failure:
+                raise self._failure
+
+    def close(self) -> None:
+        """Stop merging. A build under way is left to end unused, and the shelf is not touched again."""
+        with self._shelving, self._changed:
+            self.closed = True
+            self._changed.notify_all()
+
+    def _publish(self, parts: list[Part]) -> None:
+        self.snapshot = Snapshot(tuple(parts))
+        self._wake()
+
+    def _wake(self) -> None:
+        self._changed.notify_all()
+        if self._maintain and not self.merging and next_merge(self.snapshot.parts, self.space, quiet=True):
+            # The thread lives only while there is work, so an idle index can be garbage collected.
+            threading.Thread(target=self._merge_while_due, name="nearcube-merge", daemon=True).start()
+            self.merging, self._failure = True, None
+
+    def _merge_while_due(self) -> None:
+        try:
+            while self._merge(self._await_sources()):
+                pass
+        except Exception as error:
+            if threading.main_thread().is_alive():  # At exit, the thread pool refuses work.
+                logger.exception("A merge failed; searches stay correct, and the next write tries again")
+            with self._changed:
+                self.merging, self._failure = False, error
+                self._changed.notify_all()
+
+    def _await_sources(self) -> tuple[Part, ...]:
+        with self._changed:
+            while not self.closed and next_merge(parts := self.snapshot.parts, self.space, quiet=True):
+                wait = self._quiet_at - time.monotonic()
+                if run := next_merge(parts, self.space, quiet=wait <= 0):
+                    if parts[run][-1].segment is self._tail:
+                        self._tail = None
+                    return parts[run]
+                self._changed.wait(wait)
+            self.merging = False
+            self._changed.notify_all()
+            return ()
+
+    def _merge(self, sources: tuple[Part, ...]) -> bool:
+        if not sources:
+            return False
+        merged = self._shelve(seal(gather(sources, self.space))) if any(part.live for part in sources) else None
+        with self._changed:
+            parts = list(self.snapshot.parts)
+            start = [part.segment for part in parts].index(sources[0].segment)
+            run = slice(start, start + len(sources))
+            died = np.concatenate([now.died_since(then) for now, then in zip(parts[run], sources, strict=True)])
+            parts[run] = [Part(merged, len(merged.rows)).without(died)] if merged else []
+            self._publish(parts)
+        self._drop({part.segment.name for part in sources})
+        return True
+
+    def _shelve(self, segment: Segment) -> Segment:
+        with self._shelving:
+            if self._shelf is None or self.closed:
+                return segment
+            name = f"{segment.rows[0]}-{segment.rows[-1]}-{uuid.uuid4().hex[:8]}"
+            return Segment(self.space, self._shelf.put(name, segment.arrays), name)
+
+    def _drop(self, names: set[str | None] | set[str]) -> None:
+        with self._shelving:
+            if self._shelf is not None and not self.closed:
+                for name in filter(None, names):
+                    self._shelf.drop(name)
+
+
+def _keeping(segment: Segment, live: Rows) -> Part:
+    whole = Part(segment, len(segment.rows))
+    dead = np.ones(whole.count + 1, np.bool_)
+    dead[whole.locate(live)] = False
+    return whole.without(segment.rows[dead[:-1]])

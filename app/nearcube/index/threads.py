@@ -1,0 +1,33 @@
+"""Spreads a job over the cores. Kernels release the GIL, so plain threads do."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    # One for each process, since threads do not survive a fork.
+    return ThreadPoolExecutor(CORES, thread_name_prefix="nearcube")
+
+
+def in_parallel(work: Callable[[int, int], object], size: int, piece: int, threads: int = CORES) -> None:
+    """Call `work(first, last)` on consecutive pieces of `range(size)`."""
+    starts = iter(range(0, size, piece))
+
+    def take_pieces() -> None:
+        for first in starts:
+            work(first, min(first + piece, size))
+
+    pieces = -(-size // piece)
+    helpers = [_pool(os.getpid()).submit(take_pieces) for _ in range(min(threads, CORES, pieces) - 1)]
+    # The caller works too, so that it never waits for a pool that is busy with another job.
+    try:
+        take_pieces()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

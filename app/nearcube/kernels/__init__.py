@@ -1,0 +1,1 @@
+"""Compiled loops: the only layer that knows the CPU."""

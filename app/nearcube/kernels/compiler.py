@@ -1,0 +1,125 @@
+"""Compiles the kernels, and caches the machine code by source and CPU."""
+
+import contextlib
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import caching, registry
+from numba.misc.appdirs import AppDirs
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Values that exist only in compiled code.
+Pointer = Any
+Lanes = Any
+Record = Any
+
+
+def _array(kind: Any, axes: int) -> Any:
+    # Read-only accepts memory maps and writable arrays alike; kernels write through pointers.
+    return types.Array(kind, axes, "C", readonly=True)
+
+
+# The annotations of an entry point are its compiled signature.
+Floats = Annotated[NDArray[np.float32], _array(types.float32, 1)]
+FloatRows = Annotated[NDArray[np.float32], _array(types.float32, 2)]
+Doubles = Annotated[NDArray[np.float64], _array(types.float64, 1)]
+DoubleRows = Annotated[NDArray[np.float64], _array(types.float64, 2)]
+Ints = Annotated[NDArray[np.int32], _array(types.int32, 1)]
+IntRows = Annotated[NDArray[np.int32], _array(types.int32, 2)]
+Longs = Annotated[NDArray[np.int64], _array(types.int64, 1)]
+LongRows = Annotated[NDArray[np.int64], _array(types.int64, 2)]
+ByteRows = Annotated[NDArray[np.int8], _array(types.int8, 2)]
+Flags = Annotated[NDArray[np.bool_], _array(types.boolean, 1)]
+Octets = Annotated[NDArray[np.uint8], _array(types.uint8, 1)]
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+
+TRIPLE, CPU_NAME, CPU_FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()
+
+
+def _cache_folder() -> Path:
+    # Numba watches only a function's own file, so a changed callee would go stale.
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    key = hashlib.sha256(repr((sources, numba.__version__, TRIPLE, CPU_NAME, CPU_FEATURES)).encode())
+    return Path(numba.config.CACHE_DIR or AppDirs("nearcube", False).user_cache_dir, key.hexdigest()[:20])
+
+
+_FOLDER = _cache_folder()
+
+
+class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    def get_cache_path(self) -> str:
+        return str(_FOLDER)
+
+
+class _Results(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _Results
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk only makes the next start slower.
+            super().save_overload(signature, result)
+
+
+# No reassociation: a distance must come out the same wherever it is computed.
+_OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_waiting: list[Any] = []
+_loading = threading.Lock()
+
+
+def _hints(function: Callable[..., Any]) -> list[Any]:
+    return [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+
+
+def _inner(function: Function, forceinline: bool) -> Function:
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, _nrt=False, forceinline=forceinline, **_OPTIONS)
+    find_template = dispatcher.get_call_template
+
+    def as_annotated(args: Any, keywords: Any) -> Any:
+        # Otherwise each constant and each width of number passed would be compiled separately.
+        return find_template(tuple(map(_SCALARS.get, _hints(function), args)), keywords)
+
+    dispatcher.get_call_template = as_annotated
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """A compiled function that only other compiled functions call."""
+    return _inner(function, forceinline=False)
+
+
+def inline(function: Function) -> Function:
+    """A kernel that is copied into its callers."""
+    return _inner(function, forceinline=True)
+
+
+def entry(function: Function) -> Function:
+    """A compiled function that Python calls, after `warm_up`. It releases the GIL."""
+    dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):  # Numba's way to say that the folder is not writable.
+        dispatcher._cache = _Cache(function)
+    _waiting.append(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def warm_up(on_compile: Callable[[], None] = lambda: None) -> None:
+    """Load the entry points imported so far; `on_compile` is called first if some are not cached."""
+    with _loading:
+        if not all(any(_FOLDER.glob(f"*.{waiting.__name__}-*.nbc")) for waiting in _waiting):
+            on_compile()
+        while _waiting:
+            dispatcher = _waiting[-1]
+            dispatcher.compile(tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in _hints(dispatcher.py_func)))
+            dispatcher.disable_compile()
+            _waiting.pop()

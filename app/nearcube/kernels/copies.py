@@ -1,0 +1,193 @@
+"""Turns vectors into copies: centred, rotated at random, and rounded to bytes."""
+
+import math
+
+import numpy as np
+
+from nearcube.kernels.compiler import ByteRows, FloatRows, Ints, Lanes, Pointer, Record, entry, inline, kernel
+from nearcube.kernels.forms import PRODUCT_OFFSET
+from nearcube.kernels.lanes import (
+    LANES,
+    hadamard,
+    highest,
+    load,
+    magnitude,
+    maximum,
+    round_to_bytes,
+    splat,
+    store,
+    to_doubles,
+    to_floats,
+    total,
+)
+from nearcube.kernels.layout import BYTE_SUM, COSINE, ERROR, FACTS_SIZE, ROTATION_PASSES, SQUARE, UNIT, segment_at
+from nearcube.kernels.memory import LINE, advance, as_floats, as_ints, keep_alive, pointer, prefetch
+
+# A copy's stated error is at least this share of its length, which also covers float32 rounding.
+LEAST_ERROR = 0.007
+
+
+@inline
+def copy_at(copies: Pointer, position: int, width: int) -> Pointer:
+    return advance(copies, position * (width + FACTS_SIZE))
+
+
+@inline
+def facts_of(copy: Pointer, width: int) -> Pointer:
+    return as_floats(advance(copy, width))
+
+
+@inline
+def prefetch_copy(copy: Pointer, width: int) -> None:
+    for offset in range(0, width + LINE, LINE):
+        prefetch(advance(copy, offset))
+
+
+@kernel
+def square_length(vector: Pointer, dim: int) -> float:
+    sums, whole = splat(0.0), dim - dim % LANES
+    for axis in range(0, whole, LANES):
+        values = to_doubles(load(vector, axis))
+        sums += values * values
+    square: float = total(sums)
+    for axis in range(whole, dim):
+        square += np.float64(vector[axis]) * np.float64(vector[axis])
+    return square
+
+
+@inline
+def _butterflies(values: Pointer, size: int, gap: int, gain: float) -> None:
+    for start in range(0, size, 2 * gap):
+        for axis in range(start, start + gap, LANES):
+            low, high = load(values, axis), load(values, axis + gap)
+            store(values, axis, (low + high) * gain)
+            store(values, axis + gap, (low - high) * gain)
+
+
+@kernel
+def _rotate(values: Pointer, signs: Pointer, width: int) -> None:
+    """Flip signs and Hadamard-transform the first and last power of two of the axes, in turn."""
+    size = LINE
+    while 2 * size <= width:
+        size *= 2
+    gain = 1 / math.sqrt(size)
+    for turn in range(ROTATION_PASSES):
+        part, flips = advance(values, turn % 2 * (width - size)), advance(signs, turn * width)
+        for axis in range(0, size, LINE):
+            a = hadamard(load(part, axis) * load(flips, axis))
+            b = hadamard(load(part, axis + 16) * load(flips, axis + 16))
+            c = hadamard(load(part, axis + 32) * load(flips, axis + 32))
+            d = hadamard(load(part, axis + 48) * load(flips, axis + 48))
+            a, b, c, d = (a + b) * gain, (a - b) * gain, (c + d) * gain, (c - d) * gain
+            store(part, axis, a + c)
+            store(part, axis + 16, b + d)
+            store(part, axis + 32, a - c)
+            store(part, axis + 48, b - d)
+        gap = LINE
+        while gap < size:
+            _butterflies(part, size, gap, 1.0)
+            gap *= 2
+        if turn == 1 and size < width:
+            # The two ranges may overlap too little to share the vector's mass by themselves.
+            _butterflies(values, width, width // 2, math.sqrt(0.5))
+
+
+@kernel
+def round_to_copy(values: Pointer, width: int, copy: Pointer) -> None:
+    peaks = splat(np.float32(1e-30))
+    for axis in range(0, width, LANES):
+        peaks = maximum(peaks, magnitude(load(values, axis)))
+    unit = highest(peaks) / np.float32(127)
+    gain = np.float32(1) / unit
+    squares = errors = sums = splat(np.float32(0))
+    for axis in range(0, width, LANES):
+        scaled = load(values, axis) * gain
+        rounded = round_to_bytes(scaled)
+        store(copy, axis, rounded)
+        kept = to_floats(rounded)
+        squares += kept * kept
+        errors += (scaled - kept) * (scaled - kept)
+        sums += kept
+    facts, square = facts_of(copy, width), total(to_doubles(squares))
+    facts[UNIT], facts[SQUARE], facts[BYTE_SUM] = unit, square * unit * unit, total(sums)
+    # The last term stands in for squares too small for a float32.
+    facts[ERROR] = max(math.sqrt(total(errors)), LEAST_ERROR * math.sqrt(square)) * unit * 1.01 + 1e-18
+
+
+@kernel
+def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values: Pointer, copy: Pointer) -> None:
+    """Write the copy of `gain * vector - pull * centre`, working in `values`."""
+    dim, width, centre = segment.dim, segment.width, segment.centre
+    whole = dim - dim % LANES
+    for axis in range(0, whole, LANES):
+        store(values, axis, to_floats(to_doubles(load(vector, axis)) * gain - load(centre, axis) * pull))
+    for axis in range(whole, width, LANES):
+        store(values, axis, splat(np.float32(0)))
+    for axis in range(whole, dim):
+        values[axis] = vector[axis] * gain - centre[axis] * pull
+    _rotate(values, segment.signs, width)
+    round_to_copy(values, width, copy)
+
+
+@entry
+def make_copies(frame: int, vectors: FloatRows, copies: ByteRows) -> None:
+    """Write each vector's copy, in the frame of the segment at that address."""
+    segment, values = segment_at(frame), np.empty(copies.shape[1], np.float32)
+    for position in range(len(vectors)):
+        vector = advance(pointer(vectors), position * segment.dim)
+        gain = 1 / math.sqrt(square_length(vector, segment.dim)) if segment.metric == COSINE else 1.0
+        make_copy(segment, vector, gain, 1.0, pointer(values), copy_at(pointer(copies), position, segment.width))
+    keep_alive(values)
+
+
+@entry
+def first_out_of_range(vectors: FloatRows, limit: float, allow_zero: bool) -> int:
+    """The first vector with a NaN, a coordinate past `limit`, or no length; -1 if there is none."""
+    for position in range(len(vectors)):
+        inside, filled = True, allow_zero
+        for axis in range(vectors.shape[1]):
+            inside &= abs(vectors[position, axis]) <= np.float32(limit)
+            filled |= vectors[position, axis] != 0
+        if not (inside and filled):
+            return position
+    return -1
+
+
+@kernel
+def place_in_panel(copy: Pointer, width: int, panel: Pointer, place: int) -> None:
+    source, target = as_ints(copy), as_ints(copy_at(panel, place - place % LANES, width))
+    for word in range((width + FACTS_SIZE) // 4):
+        target[word * LANES + place % LANES] = source[word]
+
+
+@inline
+def panel_fact(panel: Pointer, place: int, width: int, fact: int) -> Lanes:
+    """One fact of the group of 16 that starts at `place`."""
+    return load(as_floats(advance(copy_at(panel, place, width), LANES * width)), fact * LANES)
+
+
+@inline
+def cross_terms(products: Lanes, units: Lanes, facts: Pointer) -> Lanes:
+    """-2 <a, b>, from the byte products of a panel's group with the copy whose facts are given."""
+    exact = products - np.int32(facts[BYTE_SUM]) * PRODUCT_OFFSET
+    return to_floats(exact) * units * (np.float32(-2) * facts[UNIT])
+
+
+@inline
+def project_copy(copy: Pointer, width: int, direction: Pointer) -> float:
+    sums = splat(np.float32(0))
+    for axis in range(0, width, LANES):
+        sums += to_floats(load(copy, axis)) * load(direction, axis)
+    length: float = total(sums) * facts_of(copy, width)[UNIT]
+    return length
+
+
+@entry
+def project_copies(copies: ByteRows, positions: Ints, axes: FloatRows, out: FloatRows) -> None:
+    """out[i, a] is the copy at `positions[i]` times `axes[a]`."""
+    width = axes.shape[1]
+    for i in range(len(positions)):
+        prefetch_copy(copy_at(pointer(copies), positions[min(i + 8, len(positions) - 1)], width), width)
+        copy = copy_at(pointer(copies), positions[i], width)
+        for axis in range(len(axes)):
+            pointer(out)[i * len(axes) + axis] = project_copy(copy, width, advance(pointer(axes), axis * width))

@@ -1,0 +1,253 @@
+"""Looks up the buckets likeliest to hold a query's neighbours, in waves, until they stop yielding."""
+
+import math
+
+import numpy as np
+
+from nearcube.kernels.compiler import Pointer, Record, inline, kernel
+from nearcube.kernels.copies import copy_at, cross_terms, facts_of, panel_fact, project_copy
+from nearcube.kernels.forms import STRIP_GROUPS, multiply_strip, store_chosen, sum_tables
+from nearcube.kernels.lanes import (
+    LANES,
+    count_bits,
+    load,
+    round_to_bytes,
+    splat,
+    store,
+    to_floats,
+    where,
+)
+from nearcube.kernels.layout import BLOCK_EXTRA, FACTS_SIZE, FAR, SQUARE, UNIT, segment_at
+from nearcube.kernels.memory import BYTES, FLOATS, INTS, LINE, Struct, advance, as_bytes, as_floats, as_ints, prefetch
+from nearcube.kernels.ranking import is_allowed, is_masked, is_unbeatable, refine, whole_lines
+from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
+
+STRIP = STRIP_GROUPS * LANES
+_CANDIDATES = 4096
+# What opening a cell costs, in points scanned.
+_CELL_COST = 30
+
+PROBE = Struct(
+    tables=BYTES,
+    # A sum of table entries times `unit`, plus `offset`, is -2 <query, signs>.
+    unit=float,
+    offset=float,
+    # An estimate's allowance, for each unit of scale and of distance to the cell.
+    allowance=float,
+    cell_scores=FLOATS,
+    wave_scores=FLOATS,
+    wave_cells=INTS,
+    estimates=FLOATS,
+    tags=INTS,
+    count=int,
+    chosen=INTS,
+)
+_probe_at, _PROBE_SIZE = PROBE.at, PROBE.size
+
+
+@inline
+def whole_strips(cells: int) -> int:
+    return (cells + STRIP - 1) // STRIP * STRIP
+
+
+@inline
+def probe_size(segment: Record) -> int:
+    cells = whole_strips(segment.cells) + 2 * STRIP
+    return whole_lines(_PROBE_SIZE + LINE + 4 * segment.code_axes + 12 * cells + 12 * (_CANDIDATES + 3 * LANES))
+
+
+@kernel
+def _start_probe(memory: int, segment: Record) -> Record:
+    probe, cells = _probe_at(memory), whole_strips(segment.cells) + 2 * STRIP
+    probe.tables = as_bytes(memory + whole_lines(_PROBE_SIZE))
+    probe.cell_scores = as_floats(advance(probe.tables, 4 * segment.code_axes))
+    probe.wave_scores = advance(probe.cell_scores, cells)
+    probe.estimates = advance(probe.wave_scores, cells)
+    probe.wave_cells = as_ints(advance(probe.estimates, _CANDIDATES + 3 * LANES))
+    probe.tags = advance(probe.wave_cells, cells)
+    probe.chosen = advance(probe.tags, _CANDIDATES + 3 * LANES)
+    probe.count = 0
+    return probe
+
+
+@kernel
+def _fill_tables(probe: Record, copy: Pointer, width: int, axes: int, values: Pointer) -> None:
+    """For each four axes, the query's product with all 16 sign patterns, as 0 to 126."""
+    peak = 1
+    for axis in range(0, axes, 4):
+        size = abs(copy[axis]) + abs(copy[axis + 1]) + abs(copy[axis + 2]) + abs(copy[axis + 3])
+        peak = max(peak, size)
+    for axis in range(0, axes, LANES):
+        store(values, axis, to_floats(load(copy, axis)) * (63 / peak))
+    minus = splat(np.float32(-1))
+    a, b, c, d = where(0xAAAA, 1, minus), where(0xCCCC, 1, minus), where(0xF0F0, 1, minus), where(0xFF00, 1, minus)
+    tables = probe.tables
+    for group in range(axes // 4):
+        four = advance(values, 4 * group)
+        entries = a * four[0] + 63 + b * four[1] + c * four[2] + d * four[3]
+        # A code byte's low nibble looks in one line of tables, and its high nibble in the next.
+        store(tables, (group >> 3) * 2 * LINE + (group & 1) * LINE + (group >> 1 & 3) * LANES, round_to_bytes(entries))
+    probe.unit = -2 * peak / 63 * facts_of(copy, width)[UNIT]
+    probe.offset = -63 * (axes // 4) * probe.unit
+
+
+@kernel
+def score_means(panel: Pointer, cells: int, copy: Pointer, width: int, squares: float, scores: Pointer) -> None:
+    """Score a copy against a panel of means. `scores` has room for whole strips."""
+    facts, products = facts_of(copy, width), as_ints(scores)
+    for start in range(0, cells, STRIP):
+        # The strip's products overwrite the zero that names the copy's position, once it is read.
+        strip = advance(products, start)
+        strip[0] = 0
+        multiply_strip(copy_at(panel, start, width), copy, strip, width, width + FACTS_SIZE, strip)
+        for cell in range(start, start + STRIP, LANES):
+            cross = cross_terms(load(products, cell), panel_fact(panel, cell, width, UNIT), facts)
+            store(scores, cell, (panel_fact(panel, cell, width, SQUARE) + facts[SQUARE]) * squares + cross)
+    for cell in range(cells, whole_strips(cells)):
+        scores[cell] = GONE
+
+
+@kernel
+def _score_grid(segment: Record, copy: Pointer, scores: Pointer) -> None:
+    """Score each cell of plain cubes by the squared distance from the query's place to its centre."""
+    dims, cells, starts = segment.cube_dims, segment.cells, segment.table_starts
+    for cell in range(whole_strips(cells)):
+        scores[cell] = 0 if cell < cells else GONE
+    for axis in range(segment.tables * dims):
+        direction = advance(segment.cube_axes, axis * segment.width)
+        place = np.float32(project_copy(copy, segment.width, direction) + segment.cube_offsets[axis])
+        place = min(max(place, np.float32(0)), np.float32(1))
+        centres = advance(segment.cell_centres, axis % dims * cells)
+        for cell in range(starts[axis // dims], starts[axis // dims + 1]):
+            scores[cell] += (centres[cell] - place) * (centres[cell] - place)
+
+
+@kernel
+def _drain(ranking: Record, view: Record, probe: Record) -> None:
+    """Refine the gathered candidates, likeliest first, since each batch tightens the bound for the rest."""
+    estimates, tags, chosen, count = probe.estimates, probe.tags, probe.chosen, probe.count
+    if is_masked(view):
+        count = 0
+        for i in range(probe.count):
+            estimates[count], tags[count] = estimates[i], tags[i]
+            count += is_allowed(view, tags[i] >> 8)
+    wanted = ranking.k + 6
+    while count:
+        store(estimates, count, splat(GONE))
+        limit = ranking.bound
+        if count > wanted + wanted // 2:
+            low, step = lowest_and_step(estimates, count)
+            limit = min(limit, threshold(estimates, count, wanted, low, step * 0.6))
+        taken = 0
+        for start in range(0, count, LANES):
+            mask = load(estimates, start) <= limit
+            store_chosen(chosen, taken, load(tags, start), mask)
+            taken += count_bits(mask)
+        for i in range(taken):
+            chosen[i] >>= 8
+        refine(ranking, chosen, taken)
+        kept, bound = 0, ranking.bound
+        for start in range(0, count, LANES):
+            values, labels = load(estimates, start), load(tags, start)
+            mask = (values <= bound) & ~(values <= limit)
+            store_chosen(estimates, kept, values, mask)
+            store_chosen(tags, kept, labels, mask)
+            kept += count_bits(mask)
+        count, wanted = kept, wanted * 2
+    probe.count = 0
+
+
+@inline
+def _first_block(segment: Record, cell: int) -> Pointer:
+    return advance(segment.blocks, (segment.cell_starts[cell] >> 4) * (2 * segment.code_axes + BLOCK_EXTRA))
+
+
+@kernel
+def _scan_wave(ranking: Record, view: Record, probe: Record, cells: int) -> None:
+    """Gather the points of a wave's cells whose sign codes put them within reach of the bound."""
+    segment = segment_at(view.segment)
+    size, tables, estimates, tags = 2 * segment.code_axes, probe.tables, probe.estimates, probe.tags
+    own_square = facts_of(ranking.copy, segment.width)[SQUARE]
+    count, bound = 0, np.float32(ranking.bound)
+    for i in range(cells):
+        cell = probe.wave_cells[i]
+        base = own_square * ranking.squares
+        if not segment.tables:
+            base = probe.wave_scores[i] - segment.penalties[cell]
+        # The tables' own rounding counts too, where the query is far nearer the cell than the centre.
+        reach = math.sqrt(max(base, 0.0) + 0.002 * own_square) if ranking.squares else 1.0
+        scale = segment.cell_scales[cell]
+        unit, offset = np.float32(probe.unit * scale), np.float32((probe.offset - probe.allowance * reach) * scale)
+        block, coming = _first_block(segment, cell), _first_block(segment, probe.wave_cells[min(i + 1, cells - 1)])
+        first = segment.cell_starts[cell] & 15
+        left, inside = first + segment.cell_sizes[cell], 0xFFFF << first
+        ranking.work += left * (size + BLOCK_EXTRA) // LANES
+        while left > 0:
+            for line in range(0, size + BLOCK_EXTRA, LINE):
+                prefetch(advance(coming, line))
+            coming = advance(coming, size + BLOCK_EXTRA)
+            labels = load(as_ints(advance(block, size)), LANES)
+            crosses = (to_floats(sum_tables(block, tables, size)) * unit + offset) * to_floats(labels & 255)
+            values = crosses + load(as_floats(advance(block, size)), 0) + base
+            mask = (values <= bound) & inside & (1 << min(left, LANES)) - 1
+            store_chosen(estimates, count, values, mask)
+            store_chosen(tags, count, labels, mask)
+            count += count_bits(mask)
+            if count > _CANDIDATES:
+                probe.count = count
+                _drain(ranking, view, probe)
+                count, bound = 0, np.float32(ranking.bound)
+            block, left, inside = advance(block, size + BLOCK_EXTRA), left - LANES, 0xFFFF
+    probe.count = count
+
+
+@inline
+def _promise(ranking: Record, segment: Record, opened: int, cost: float, gap: float) -> float:
+    """How likely further cells are to hold a neighbour, for each point scanned.
+
+    It is high while the best points are recent finds and the next cells score nearly as well as the first.
+    """
+    hits, times = 0, 0.0
+    while hits < ranking.best_count and ranking.best_scores[hits] <= ranking.bound:
+        hits, times = hits + 1, times + ranking.best_times[hits]
+    scale = ranking.bound if ranking.squares else segment.typical_radius
+    fading = 1.0 if segment.tables else math.exp(-4 * min(gap / (scale + 1e-36), 3.0))
+    promise: float = (times / (opened * max(hits, 1)) + 0.02) * fading / cost
+    return promise
+
+
+@kernel
+def probe_cells(ranking: Record, view: Record, memory: int) -> None:
+    """Search one segment's buckets, working in `probe_size` bytes at `memory`."""
+    segment = segment_at(view.segment)
+    probe, width, axes = _start_probe(memory, segment), segment.width, segment.code_axes
+    scores, size, weights = probe.cell_scores, whole_strips(segment.cells), view.weights
+    if segment.tables:
+        _score_grid(segment, ranking.copy, scores)
+    else:
+        score_means(segment.mean_panel, segment.cells, ranking.copy, width, ranking.squares, scores)
+        for cell in range(0, size, LANES):
+            store(scores, cell, load(scores, cell) + load(segment.penalties, cell))
+        ranking.work += size * width // 2
+    if is_masked(view):
+        for cell in range(segment.cells):
+            scores[cell] = scores[cell] if weights[cell] else GONE
+    _fill_tables(probe, ranking.copy, width, axes, ranking.values)
+    # The standard error of the sign-code estimator, whose signs keep 2/pi of their axes' share of a residual.
+    probe.allowance = 2 * view.margin * math.sqrt(axes / width * (1 - 2 / math.pi * axes / width))
+
+    nearest, step = lowest_and_step(scores, size)
+    limit, opened, cost, wanted = nearest, 0, 0.0, 2
+    step *= 0.3
+    while limit < FAR and not is_unbeatable(ranking):
+        previous, limit = limit, threshold(scores, size, wanted, limit, step)
+        cells = take_within(scores, size, limit, probe.wave_scores, probe.wave_cells)
+        for i in range(cells):
+            cell = probe.wave_cells[i]
+            cost += weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
+        ranking.time, opened = opened + (cells + 1) / 2, opened + cells
+        _scan_wave(ranking, view, probe, cells)
+        _drain(ranking, view, probe)
+        if ranking.bound < FAR and _promise(ranking, segment, opened, cost, limit - nearest) < view.patience:
+            break
+        step, wanted = (limit - previous) * 0.7, max(2, opened // 2)

@@ -1,0 +1,301 @@
+"""One query's running answer: candidates are cut by their copies, and the last few ranked exactly.
+
+A *score* is a squared distance between copies, or -2 <q, x> under the dot metric. Each comes with
+a slack within which the true value lies. The k best scores plus slack give a bound, and whatever
+could be within it waits to be settled on the stored vectors.
+"""
+
+import math
+
+import numpy as np
+
+from nearcube.kernels.compiler import Pointer, Record, inline, kernel
+from nearcube.kernels.copies import LEAST_ERROR, copy_at, facts_of, make_copy, prefetch_copy, square_length
+from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
+from nearcube.kernels.lanes import LANES, load, splat, to_doubles, total
+from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FACTS_SIZE, FAR, L2, SQUARE, UNIT, segment_at
+from nearcube.kernels.memory import (
+    BYTES,
+    DOUBLES,
+    FLOATS,
+    INTS,
+    LINE,
+    LONGS,
+    Struct,
+    address,
+    advance,
+    as_bytes,
+    as_floats,
+    as_ints,
+    as_longs,
+    prefetch,
+)
+
+RANKING = Struct(
+    query=FLOATS,
+    query_square=float,
+    k=int,
+    radius=float,
+    # The exact answer so far, nearest first.
+    rows=LONGS,
+    distances=DOUBLES,
+    found=int,
+    # Calibration leaves out the points that have this copy.
+    skipped=BYTES,
+    work=float,
+    # The rest starts again in each segment.
+    segment=int,
+    copy=BYTES,
+    values=FLOATS,
+    origin=float,
+    # 1 where scores hold squared lengths, 0 under the dot metric.
+    squares=float,
+    own_error=float,
+    trust=float,
+    lever=float,
+    # The score that the exact answer and the radius leave room for, and the one that candidates must meet.
+    outer=float,
+    bound=float,
+    # The best `floor` are followed even beyond `outer`, since probing was calibrated on them.
+    floor=int,
+    best=LONGS,
+    best_scores=FLOATS,
+    best_times=FLOATS,
+    best_count=int,
+    time=float,
+    waiting=INTS,
+    waiting_scores=FLOATS,
+    waiting_count=int,
+)
+ranking_at, _RANKING_SIZE = RANKING.at, RANKING.size
+
+
+@inline
+def whole_lines(size: int) -> int:
+    return (size + LINE - 1) // LINE * LINE
+
+
+@inline
+def _waiting_room(k: int) -> int:
+    return 4 * k + 240
+
+
+@inline
+def ranking_size(width: int, k: int) -> int:
+    return whole_lines(whole_lines(_RANKING_SIZE) + 5 * width + FACTS_SIZE + 16 * (k + 1) + 8 * _waiting_room(k))
+
+
+@kernel
+def start_ranking(
+    memory: int, segment: Record, query: Pointer, k: int, radius: float, rows: Pointer, distances: Pointer
+) -> Record:
+    """Set a ranking up in `ranking_size` bytes at `memory`, to write its answer in `rows` and `distances`."""
+    ranking, width = ranking_at(memory), segment.width
+    ranking.query, ranking.query_square = query, square_length(query, segment.dim)
+    ranking.k, ranking.radius, ranking.rows, ranking.distances = k, radius, rows, distances
+    ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
+    ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
+    ranking.copy = as_bytes(advance(ranking.values, width))
+    ranking.best = as_longs(advance(ranking.copy, width + FACTS_SIZE))
+    ranking.best_scores = as_floats(advance(ranking.best, k + 1))
+    ranking.best_times = advance(ranking.best_scores, k + 1)
+    ranking.waiting_scores = advance(ranking.best_times, k + 1)
+    ranking.waiting = as_ints(advance(ranking.waiting_scores, _waiting_room(k)))
+    return ranking
+
+
+@kernel
+def _tighten(ranking: Record) -> None:
+    bound, count = ranking.outer, ranking.best_count
+    if ranking.floor:
+        bound = max(bound, ranking.best_scores[ranking.floor - 1]) if count >= ranking.floor else FAR
+    if count == ranking.k:
+        bound = min(bound, ranking.best_scores[count - 1])
+    ranking.bound = bound
+    if ranking.squares:
+        ranking.lever = math.sqrt(max(bound, 0.0))
+
+
+@kernel
+def _update_outer(ranking: Record) -> None:
+    metric = segment_at(ranking.segment).metric
+    distance = ranking.distances[ranking.k - 1] if ranking.found == ranking.k else ranking.radius
+    if metric == L2:
+        score = distance * distance
+    elif metric == COSINE:
+        score = 2 * distance + 1e-14
+    else:
+        score = 2 * (distance + ranking.origin) / math.sqrt(ranking.query_square or 1.0)
+    ranking.outer = max(min(score + abs(score) * 1e-6, FAR), -FAR)
+    _tighten(ranking)
+
+
+@kernel
+def enter_segment(ranking: Record, view: Record, floor: int) -> None:
+    segment = segment_at(view.segment)
+    metric, query = segment.metric, ranking.query
+    ranking.segment, ranking.floor, ranking.squares = view.segment, floor, metric != DOT
+    ranking.best_count, ranking.waiting_count, ranking.time = 0, 0, 0.0
+    gain = 1.0 if metric == L2 else 1 / math.sqrt(ranking.query_square or 1.0)
+    make_copy(segment, query, gain, ranking.squares, ranking.values, ranking.copy)
+    # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
+    ranking.trust = 2 * min(1.0, view.margin / math.sqrt(segment.width))
+    error = facts_of(ranking.copy, segment.width)[ERROR]
+    ranking.own_error = error * ranking.squares
+    if metric == DOT:
+        ranking.lever = 1 + error + error / LEAST_ERROR
+        origin = rounding = 0.0
+        for axis in range(segment.dim):
+            origin += query[axis] * segment.centre[axis]
+            rounding += abs(query[axis] * segment.centre[axis])
+        ranking.origin = origin + rounding * 1e-11
+    _update_outer(ranking)
+
+
+@inline
+def is_unbeatable(ranking: Record) -> bool:
+    """Whether k points at distance 0 are already known."""
+    return bool(ranking.found == ranking.k and ranking.squares and ranking.distances[ranking.k - 1] == 0)
+
+
+@kernel
+def exact_distance(metric: int, query: Pointer, query_square: float, vector: Pointer, dim: int) -> float:
+    sums, whole = splat(0.0), dim - dim % LANES
+    if metric == L2:
+        for axis in range(0, whole, LANES):
+            gaps = to_doubles(load(query, axis)) - to_doubles(load(vector, axis))
+            sums += gaps * gaps
+        square = total(sums)
+        for axis in range(whole, dim):
+            square += (np.float64(query[axis]) - np.float64(vector[axis])) ** 2
+        return math.sqrt(square)
+    # Summed in the order of `square_length`, so that a vector is at exactly 0 from itself.
+    squares = sums
+    for axis in range(0, whole, LANES):
+        values = to_doubles(load(vector, axis))
+        sums += to_doubles(load(query, axis)) * values
+        squares += values * values
+    product, square = total(sums), total(squares)
+    for axis in range(whole, dim):
+        product += np.float64(query[axis]) * np.float64(vector[axis])
+        square += np.float64(vector[axis]) * np.float64(vector[axis])
+    distance: float = 0.0 - product if metric == DOT else 1 - product / math.sqrt(square * query_square)
+    return distance if metric == DOT else min(max(distance, 0.0), 2.0)
+
+
+@kernel
+def record_hit(ranking: Record, row: int, distance: float) -> None:
+    rows, distances = ranking.rows, ranking.distances
+    place = ranking.found
+    while place and (distances[place - 1] > distance or (distances[place - 1] == distance and rows[place - 1] > row)):
+        place -= 1
+    if place == ranking.k or distance > ranking.radius or (place and rows[place - 1] == row):
+        return
+    ranking.found = min(ranking.found + 1, ranking.k)
+    for later in range(ranking.found - 1, place, -1):
+        rows[later], distances[later] = rows[later - 1], distances[later - 1]
+    rows[place], distances[place] = row, distance
+
+
+@kernel
+def _drop_hopeless(ranking: Record) -> None:
+    waiting, scores, limit, kept = ranking.waiting, ranking.waiting_scores, min(ranking.bound, ranking.outer), 0
+    for i in range(ranking.waiting_count):
+        waiting[kept], scores[kept] = waiting[i], scores[i]
+        kept += scores[i] <= limit
+    ranking.waiting_count = kept
+
+
+@kernel
+def settle(ranking: Record) -> None:
+    """Rank the waiting candidates on their stored vectors."""
+    _drop_hopeless(ranking)
+    segment, waiting, count = segment_at(ranking.segment), ranking.waiting, ranking.waiting_count
+    dim = segment.dim
+    ahead = min(2 + 1024 // dim, count)
+    for coming in range(count + ahead):
+        if coming < count:
+            prefetch(advance(segment.rows, waiting[coming]))
+            for axis in range(0, dim + LANES - 1, LANES):
+                prefetch(advance(segment.vectors, waiting[coming] * dim + axis))
+        if coming >= ahead:
+            position = waiting[coming - ahead]
+            vector = advance(segment.vectors, position * dim)
+            distance = exact_distance(segment.metric, ranking.query, ranking.query_square, vector, dim)
+            record_hit(ranking, segment.rows[position], distance)
+    ranking.work += count * dim * 8
+    ranking.waiting_count = 0
+    _update_outer(ranking)
+
+
+@kernel
+def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
+    """Take in a candidate whose score, less its slack, meets the bound."""
+    if address(ranking.skipped):
+        skipped = as_floats(ranking.skipped)
+        if facts[SQUARE] == skipped[SQUARE] and facts[BYTE_SUM] == skipped[BYTE_SUM]:
+            return
+    error = facts[ERROR] + ranking.own_error
+    lever = math.sqrt(max(score, 0.0)) if ranking.squares else ranking.lever
+    slack = error * (ranking.trust * lever + 1.1 * ranking.squares * error)
+    best, scores, times, count = ranking.best, ranking.best_scores, ranking.best_times, ranking.best_count
+    high = np.float32(score + slack)
+    if count < ranking.k or high <= scores[count - 1]:
+        place, span = 0, count
+        while span > 1:
+            half = span // 2
+            place, span = place + half * (scores[place + half - 1] < high), span - half
+        place += span and scores[place] < high
+        # A point in two buckets comes twice, with the same score.
+        while place < count and scores[place] == high:
+            if best[place] == position:
+                return
+            place += 1
+        for later in range(count, place, -1):
+            best[later], scores[later], times[later] = best[later - 1], scores[later - 1], times[later - 1]
+        best[place], scores[place], times[place] = position, high, ranking.time
+        ranking.best_count = min(count + 1, ranking.k)
+        _tighten(ranking)
+    ranking.waiting[ranking.waiting_count] = position
+    ranking.waiting_scores[ranking.waiting_count] = score - slack
+    ranking.waiting_count += 1
+    if ranking.waiting_count == _waiting_room(ranking.k):
+        _drop_hopeless(ranking)
+        if 2 * ranking.waiting_count > _waiting_room(ranking.k):
+            settle(ranking)
+
+
+@kernel
+def refine(ranking: Record, positions: Pointer, count: int) -> None:
+    """Score candidates by their copies, and offer those that may be among the nearest."""
+    segment = segment_at(ranking.segment)
+    width, copies, query = segment.width, segment.copies, ranking.copy
+    own, squares = facts_of(query, width), ranking.squares
+    excess, unit = np.int64(own[BYTE_SUM]) * PRODUCT_OFFSET, -2.0 * own[UNIT]
+    ahead = min(count, 2 + 4096 // width)
+    for i in range(ahead):
+        prefetch_copy(copy_at(copies, positions[i], width), width)
+    for i in range(count):
+        if i + ahead < count:
+            prefetch_copy(copy_at(copies, positions[i + ahead], width), width)
+        copy = copy_at(copies, positions[i], width)
+        facts = facts_of(copy, width)
+        score = (byte_product(copy, query, width) - excess) * unit * facts[UNIT]
+        score += squares * (np.float64(facts[SQUARE]) + own[SQUARE])
+        error = facts[ERROR] + ranking.own_error
+        if score - error * (ranking.trust * ranking.lever + 1.1 * squares * error) <= ranking.bound:
+            offer(ranking, positions[i], score, facts)
+    ranking.work += count * (2 * width + 256)
+
+
+@inline
+def is_allowed(view: Record, position: int) -> bool:
+    byte, bit = position >> 3, position & 7
+    alive = view.alive[byte] if address(view.alive) else -1
+    chosen = view.chosen[byte] if address(view.chosen) else -1
+    return bool((alive & chosen) >> bit & 1)
+
+
+@inline
+def is_masked(view: Record) -> bool:
+    return bool(address(view.alive) or address(view.chosen))

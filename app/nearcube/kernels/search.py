@@ -1,0 +1,192 @@
+"""The entry points of search. A plan is the address of one view for each segment, in row order."""
+
+import math
+
+import numpy as np
+
+from nearcube.kernels.compiler import (
+    DoubleRows,
+    Doubles,
+    FloatRows,
+    Floats,
+    Ints,
+    LongRows,
+    Longs,
+    Pointer,
+    Record,
+    entry,
+    inline,
+    kernel,
+)
+from nearcube.kernels.copies import copy_at, cross_terms, facts_of, panel_fact, place_in_panel, prefetch_copy
+from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
+from nearcube.kernels.lanes import LANES, first_bit, load, store
+from nearcube.kernels.layout import COSINE, ERROR, FACTS_SIZE, SQUARE, UNIT, VIEW_SIZE, segment_at, view_at
+from nearcube.kernels.memory import LINE, address, advance, as_bytes, as_floats, as_ints, keep_alive, pointer
+from nearcube.kernels.probing import probe_cells, probe_size
+from nearcube.kernels.ranking import (
+    enter_segment,
+    is_allowed,
+    is_unbeatable,
+    offer,
+    ranking_at,
+    ranking_size,
+    refine,
+    settle,
+    start_ranking,
+    whole_lines,
+)
+
+# Probing follows at least this many neighbours in each segment, whatever other segments or a radius allow.
+FLOOR = 10
+# Queries that share one pass over the copies.
+BATCH = 128
+_TILE = TILE_GROUPS * LANES
+_CHUNK = 512
+_FEWEST_FOR_TILES = 4
+
+
+@kernel
+def _allowed_positions(view: Record, start: int, positions: Pointer) -> int:
+    """List the points to scan in the chunk that begins at `start`."""
+    count = 0
+    for place in range(start, min(start + _CHUNK, _scan_length(view))):
+        position = view.matches[place] if address(view.matches) else place
+        positions[count] = position
+        count += is_allowed(view, position)
+    return count
+
+
+@inline
+def _scan_length(view: Record) -> int:
+    length: int = view.match_count if address(view.matches) else view.count
+    return length
+
+
+@kernel
+def _search_segment(ranking: Record, view: Record, memory: int) -> None:
+    if view.patience:
+        enter_segment(ranking, view, min(ranking.k, FLOOR))
+        probe_cells(ranking, view, memory)
+    else:
+        enter_segment(ranking, view, 0)
+        for start in range(0, _scan_length(view), _CHUNK):
+            if is_unbeatable(ranking):
+                break
+            refine(ranking, as_ints(memory), _allowed_positions(view, start, as_ints(memory)))
+    settle(ranking)
+
+
+@inline
+def _tiles_size(width: int) -> int:
+    return BATCH * (width + FACTS_SIZE) + 4 * (3 * BATCH + LANES + _TILE * TILE_ROWS + _CHUNK + TILE_ROWS)
+
+
+@kernel
+def _scan_together(rankings: int, spacing: int, queries: int, view: Record, memory: int) -> None:
+    """Scan a segment for several queries at once, reading each copy once."""
+    segment = segment_at(view.segment)
+    width, copies, panel = segment.width, segment.copies, as_bytes(memory)
+    bounds = as_floats(copy_at(panel, BATCH, width))
+    levers, errors, scores = advance(bounds, BATCH), advance(bounds, 2 * BATCH), advance(bounds, 3 * BATCH)
+    products = as_ints(advance(scores, LANES))
+    positions = advance(products, _TILE * TILE_ROWS)
+    for query in range((queries + _TILE - 1) // _TILE * _TILE):
+        ranking = ranking_at(rankings + min(query, queries - 1) * spacing)
+        if query < queries:
+            enter_segment(ranking, view, 0)
+        place_in_panel(ranking.copy, width, panel, query)
+        bounds[query] = ranking.bound if query < queries else -math.inf
+        levers[query], errors[query] = ranking.trust * ranking.lever, ranking.own_error
+    squares = np.float32(ranking_at(rankings).squares)
+    for start in range(0, _scan_length(view), _CHUNK):
+        count = _allowed_positions(view, start, positions)
+        for spare in range(TILE_ROWS):
+            positions[count + spare] = 0
+        for first in range(0, count, TILE_ROWS):
+            for coming in range(first + TILE_ROWS, min(first + 2 * TILE_ROWS, count)):
+                prefetch_copy(copy_at(copies, positions[coming], width), width)
+            for tile in range(0, queries, _TILE):
+                some = advance(positions, first)
+                multiply_tile(copy_at(panel, tile, width), copies, some, width, width + FACTS_SIZE, products)
+                for group in range(tile, tile + _TILE, LANES):
+                    units, own = panel_fact(panel, group, width, UNIT), panel_fact(panel, group, width, SQUARE)
+                    for row in range(min(TILE_ROWS, count - first)):
+                        facts = facts_of(copy_at(copies, some[row], width), width)
+                        cross = cross_terms(load(products, row * _TILE + group - tile), units, facts)
+                        score, error = (own + facts[SQUARE]) * squares + cross, load(errors, group) + facts[ERROR]
+                        mask = score - error * (error * (1.1 * squares) + load(levers, group)) <= load(bounds, group)
+                        if mask:
+                            store(scores, 0, score)
+                        while mask:
+                            lane, mask = first_bit(mask), mask & (mask - 1)
+                            ranking = ranking_at(rankings + (group + lane) * spacing)
+                            offer(ranking, some[row], scores[lane], facts)
+                            bounds[group + lane] = -math.inf if is_unbeatable(ranking) else ranking.bound
+                            levers[group + lane] = ranking.trust * ranking.lever
+    for query in range(queries):
+        settle(ranking_at(rankings + query * spacing))
+
+
+@kernel
+def _working_size(plan: int, views: int) -> int:
+    size = 4 * _CHUNK
+    for part in range(views):
+        size = max(size, probe_size(segment_at(view_at(plan + part * VIEW_SIZE).segment)))
+    return size
+
+
+@entry
+def search_one(plan: int, views: int, query: Floats, radius: float, limit: float, rows: Longs, out: Doubles) -> int:
+    """Write a query's nearest rows and their distances, and return how many. -1 asks for the query to be checked."""
+    first, k = segment_at(view_at(plan).segment), len(rows)
+    if len(query) != first.dim:
+        return -1
+    size = ranking_size(first.width, k)
+    scratch = np.empty(LINE + size + _working_size(plan, views), np.int8)
+    memory = whole_lines(address(pointer(scratch)))
+    ranking = start_ranking(memory, first, pointer(query), k, radius, pointer(rows), pointer(out))
+    found = -1
+    if ranking.query_square <= limit * limit and (ranking.query_square or first.metric != COSINE):
+        for part in range(views):
+            _search_segment(ranking, view_at(plan + part * VIEW_SIZE), memory + size)
+        found = ranking.found
+    keep_alive(scratch)
+    return found
+
+
+@entry
+def search_many(
+    plan: int, views: int, queries: FloatRows, radius: float, skipped: Ints, rows: LongRows, out: DoubleRows
+) -> float:
+    """Search for up to `BATCH` checked queries, and return the work done, roughly in bytes read.
+
+    `skipped` is empty, or gives each query a position in the first segment whose equals it ignores.
+    """
+    first, (count, k) = segment_at(view_at(plan).segment), rows.shape
+    width = first.width
+    size = ranking_size(width, k)
+    scratch = np.empty(LINE + count * size + max(_working_size(plan, views), _tiles_size(width)), np.int8)
+    rankings = whole_lines(address(pointer(scratch)))
+    for query in range(count):
+        vector, answer = advance(pointer(queries), query * first.dim), advance(pointer(rows), query * k)
+        ranking = start_ranking(
+            rankings + query * size, first, vector, k, radius, answer, advance(pointer(out), query * k)
+        )
+        if len(skipped):
+            ranking.skipped = as_bytes(facts_of(copy_at(first.copies, skipped[query], width), width))
+    for part in range(views):
+        view = view_at(plan + part * VIEW_SIZE)
+        if view.patience or count < _FEWEST_FOR_TILES:
+            for query in range(count):
+                _search_segment(ranking_at(rankings + query * size), view, rankings + count * size)
+        else:
+            _scan_together(rankings, size, count, view, rankings + count * size)
+    work = 0.0
+    for query in range(count):
+        ranking = ranking_at(rankings + query * size)
+        for place in range(ranking.found, k):
+            ranking.rows[place], ranking.distances[place] = -1, math.inf
+        work += ranking.work
+    keep_alive(scratch)
+    return work

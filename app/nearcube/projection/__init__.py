@@ -1,0 +1,1 @@
+"""The mathematics of random projection, as pure functions."""
