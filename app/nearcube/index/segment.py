@@ -137,7 +137,7 @@ class Part:
     def are_alive(self, positions: Positions) -> NDArray[np.bool_]:
         if self.alive is None:
             return positions >= 0
-        return np.logical_and(positions >= 0, self.alive[positions >> 3] >> (positions & 7) & 1)
+        return np.asarray((positions >= 0) & self.alive[positions >> 3] >> (positions & 7) & 1, np.bool_)
 
     def without(self, rows: Rows) -> "Part":
         """This part with the given distinct rows dead."""
