@@ -1,0 +1,1 @@
+"""The durable truth: the data folder, its SQLite files, the cached index files and backups."""
