@@ -1,0 +1,1 @@
+"""Points with ids and metadata: the stored truth and the index, kept in step."""

@@ -1,0 +1,110 @@
+"""The collections of one server, by name."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from nearcube.collection.collection import Collection
+from nearcube.collection.limits import MAX_COLLECTIONS
+from nearcube.collection.records import Settings
+from nearcube.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
+from nearcube.index import warm_up
+from nearcube.storage.folder import DataFolder, find_homes
+from nearcube.storage.points import PointStore
+
+log = logging.getLogger(__name__)
+
+
+class Catalog:
+    """Kept in a data folder or, without one, in memory. `get` and `names` never wait."""
+
+    def __init__(self, folder: DataFolder | None) -> None:
+        self.ready = False
+        self._folder = folder
+        self._homes: dict[str, Path] = find_homes(folder.root) if folder else {}
+        self._open: dict[str, Collection] = {}
+        self._changing = threading.Lock()
+
+    def load(self, on_compile: Callable[[], None] = lambda: None) -> None:
+        """Load the kernels and open every collection. One that cannot be opened does not stop the others."""
+        warm_up(on_compile)
+        with self._changing:
+            for name in self._homes:
+                try:
+                    self._reopen(name)
+                except StorageError as error:
+                    log.error("Collection %s is out of service: %s", name, error)
+        self.ready = True
+
+    def names(self) -> list[str]:
+        return sorted({*self._homes, *self._open})
+
+    def get(self, name: str) -> Collection:
+        collection = self._open.get(name)
+        if collection is not None:
+            return collection
+        if name in self._homes:
+            raise StorageError(f"collection {name!r} could not be opened; the server's log says why")
+        raise _no_such_collection(name)
+
+    def create(self, name: str, settings: Settings) -> bool:
+        """Make sure that the collection exists with these settings, and say whether it is new."""
+        with self._changing:
+            if name in self._homes and name not in self._open:
+                self._reopen(name)
+            if name in self._open:
+                _check_same(name, self._open[name].settings, settings)
+                return False
+            if len(self.names()) >= MAX_COLLECTIONS:
+                raise InvalidInputError(f"the server already holds its limit of {MAX_COLLECTIONS:,} collections")
+            if self._folder is None:
+                self._open[name] = Collection(PointStore.in_memory(settings.to_dict()), None)
+                return True
+            home = self._folder.new_home(name)
+            with self._folder.building(home) as draft:
+                PointStore.create(draft, settings.to_dict())
+            try:
+                self._open[name] = _open(home)
+            finally:
+                self._homes[name] = home
+            return True
+
+    def drop(self, name: str) -> None:
+        with self._changing:
+            home, collection = self._homes.pop(name, None), self._open.pop(name, None)
+            if home is None and collection is None:
+                raise _no_such_collection(name)
+            if collection is not None:
+                collection.close()
+            if self._folder and home:
+                try:
+                    self._folder.remove(home)
+                except StorageError:
+                    self._homes[name] = home
+                    self._reopen(name)
+                    raise
+
+    def close(self) -> None:
+        with self._changing:
+            for collection in self._open.values():
+                collection.close()
+            if self._folder:
+                self._folder.close()
+
+    def _reopen(self, name: str) -> None:
+        self._open[name] = _open(self._homes[name])
+
+
+def _open(home: Path) -> Collection:
+    return Collection(PointStore.open(home), home)
+
+
+def _no_such_collection(name: str) -> NotFoundError:
+    return NotFoundError(f"there is no collection named {name!r}")
+
+
+def _check_same(name: str, existing: Settings, wanted: Settings) -> None:
+    has, wants = existing.to_dict(), wanted.to_dict()
+    if differences := [f"{key} {has[key]}, not {wants[key]}" for key in has if has[key] != wants[key]]:
+        raise ConflictError(f"collection {name!r} already exists with {' and '.join(differences)}")

@@ -1,0 +1,311 @@
+"""A collection: every write goes to the store and then to the index, and every read joins the two."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nearcube.collection import metadata as documents
+from nearcube.collection.filters import Filter
+from nearcube.collection.limits import MAX_RESULT_BYTES, MAX_RESULTS
+from nearcube.collection.matcher import Matcher
+from nearcube.collection.metadata import Metadata
+from nearcube.collection.records import Hits, Include, Points, Search, Settings, Vectors
+from nearcube.collection.writer import Writer
+from nearcube.errors import InvalidInputError, InvalidVectorError, NotFoundError
+from nearcube.index import Index, Placement, Subset, check_vectors
+from nearcube.storage.points import ROWS_PER_STATEMENT, PointStore, RowGoneError, Rows, Transaction
+from nearcube.storage.shelf import FileShelf
+
+T = TypeVar("T")
+
+FILTERS_KEPT = 32
+LOAD_BYTES = 32 << 20
+# So few hits are read in no time, and cannot pass the limit on a reply's size.
+QUICK_HITS = 100
+# A number in a reply, with its comma.
+BYTES_PER_NUMBER = 12
+
+log = logging.getLogger(__name__)
+
+
+class Collection:
+    """Safe to use from any thread. Methods block, except `search_quickly` and those that return a Future.
+
+    A write is durable and searchable by the time that it reports success.
+    """
+
+    def __init__(self, store: PointStore, home: Path | None) -> None:
+        self.settings = Settings.from_dict(store.settings)
+        self._store = store
+        self._shelf = FileShelf(home, store) if home else None
+        self._matcher = Matcher(store)
+        self._subset = lru_cache(FILTERS_KEPT)(partial(_new_subset, self._matcher))
+        # Held from the start of a commit until the index shows it: whoever holds it sees the two agree.
+        self._in_step = threading.Lock()
+        self._writer = Writer(self._commit, store.database)
+        self._index = self._load_index()
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def describe(self) -> dict[str, Any]:
+        index = self._index
+        return {**self.settings.to_dict(), "count": len(index), "indexing": index.indexing, "index": index.stats()}
+
+    def hash(self, vector: Vectors) -> Placement:
+        return self._index.hash(vector)
+
+    def optimize(self) -> None:
+        """Return once no background work is pending."""
+        self._index.optimize()
+
+    def close(self) -> None:
+        self._writer.close()
+        with self._in_step:
+            self._index.close()
+            self._store.database.close()
+
+    def upsert(self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None]) -> Future[int]:
+        """Check a batch and queue it whole. Of points with one id the last wins, and the result counts it once."""
+        try:
+            vectors = check_vectors(vectors, self.settings.dim, self.settings.metric)
+        except InvalidVectorError as error:
+            raise point_error(error.position, ids[error.position], f"vector {error.problem}") from None
+        encoded: list[bytes] = []
+        try:
+            for document in metadata:
+                encoded.append(documents.encode(document))
+        except InvalidInputError as error:
+            raise point_error(len(encoded), ids[len(encoded)], str(error)) from None
+        if len(set(ids)) < len(ids):
+            last = sorted({point_id: position for position, point_id in enumerate(ids)}.values())
+            ids, vectors, encoded = [ids[i] for i in last], vectors[last], [encoded[i] for i in last]
+
+        def step(changes: Transaction) -> int:
+            changes.remove(changes.rows_of(ids))
+            changes.add(ids, vectors, encoded)
+            return len(ids)
+
+        return self._writer.submit(step, len(ids))
+
+    def patch(self, point_id: str, patch: Metadata) -> Future[Metadata]:
+        """Merge `patch` into a point's metadata. The result is the metadata as it then is."""
+
+        def step(changes: Transaction) -> Metadata:
+            rows = changes.rows_of([point_id])
+            if not len(rows):
+                raise no_such_point(point_id)
+            vector, old = changes.read(int(rows[0]))
+            merged = documents.merge(documents.decode(old), patch)
+            encoded = documents.encode(merged)
+            changes.remove(rows)
+            changes.add([point_id], self._as_vectors(vector), [encoded])
+            return merged
+
+        return self._writer.submit(step, 1)
+
+    def delete(self, ids: Sequence[str]) -> Future[int]:
+        return self._writer.submit(lambda changes: changes.remove(changes.rows_of(ids)), len(ids))
+
+    def delete_matching(self, tree: Filter) -> int:
+        self._matching(tree)  # Builds the filter's columns without holding writes up.
+        with self._in_step:
+            rows = self._matching(tree)
+            deleted = self._commit_in_step(lambda changes: changes.remove(rows))
+        self.delete([])  # Wakes the writer, whose job it is to give the disk space back.
+        return deleted
+
+    def get(self, ids: Sequence[str], include: Include) -> Points:
+        """Those of the points that exist, in the order asked for."""
+        return self._settled(lambda: self._read(self._store.rows_of(ids), include))
+
+    def page(self, after: str, limit: int, tree: Filter | None, include: Include) -> tuple[Points, str | None]:
+        """The first points whose ids sort after `after`, and the last of those ids if more points follow."""
+
+        def read(rows: Rows) -> tuple[Points, str | None]:
+            points = self._read(rows[:limit], include)
+            return points, documents.decode(points.ids[-1]) if len(rows) > limit else None
+
+        if tree is None:
+            return self._settled(lambda: read(self._store.rows_by_id(after, limit + 1)[0]))
+        self._matching(tree)
+        with self._in_step:
+            return read(self._first_by_id(self._matching(tree), after, limit + 1))
+
+    def search(self, vector: Vectors, search: Search) -> Hits:
+        return self._settled(lambda: self._search(vector, search))
+
+    def search_quickly(self, vector: Vectors, search: Search) -> Hits | None:
+        """Search if that is short enough for an event loop and needs no waiting; otherwise return None."""
+        if search.k > QUICK_HITS or self._store.database.readers_wait:
+            return None
+        subset = None if search.filter is None else self._subset(search.filter)
+        if not self._index.is_quick(search.k, search.recall, subset):
+            return None
+        try:
+            return self._search(vector, search)
+        except RowGoneError:
+            return None
+
+    def search_near(self, point_id: str, search: Search) -> Hits:
+        """The neighbours of a stored point, without the point itself."""
+
+        def attempt() -> Hits:
+            own = self._store.rows_of([point_id])
+            if not len(own):
+                raise no_such_point(point_id)
+            vector = self._as_vectors(self._store.vectors(own))[0]
+            hits = self._search(vector, search, without=int(own[0]))
+            self._store.labels(own, metadata=False)  # Had the point been replaced meanwhile, it would find itself.
+            return hits
+
+        return self._settled(attempt)
+
+    def search_batch(self, vectors: Vectors, search: Search) -> list[Hits]:
+        wanted = len(vectors) * search.k
+        if wanted > MAX_RESULTS:
+            raise InvalidInputError(f"vectors × k asks for {wanted:,} hits, and the limit is {MAX_RESULTS:,}")
+        self._check_size(len(vectors) * min(search.k, len(self)), search.include)
+        if not len(vectors):
+            return []
+        rows, distances = self._find(vectors, search)
+
+        def read() -> list[Hits]:
+            found = rows >= 0
+            points = self._read(rows[found], search.include)
+            ends = np.cumsum(found.sum(axis=1)).tolist()
+            spans = map(slice, [0, *ends], ends)
+            return [
+                Hits(points.part(span), row[: span.stop - span.start])
+                for span, row in zip(spans, distances, strict=True)
+            ]
+
+        try:
+            return read()
+        except RowGoneError:
+            with self._in_step:
+                # Only the queries that met a removed row are asked again.
+                stale = (np.isin(rows, self._store.existing(np.unique(rows)), invert=True) & (rows >= 0)).any(axis=1)
+                rows[stale], distances[stale] = self._find(vectors[stale], search)
+                return read()
+
+    def _search(self, vector: Vectors, search: Search, without: int | None = None) -> Hits:
+        rows, distances = self._find(vector, search, without)
+        return Hits(self._read(rows, search.include), distances)
+
+    def _find(self, vectors: Vectors, search: Search, without: int | None = None) -> tuple[Rows, Any]:
+        subset = None if search.filter is None else self._subset(search.filter)
+        return self._index.search(
+            vectors, search.k, search.recall, radius=search.radius, subset=subset, without=without
+        )
+
+    def _settled(self, read: Callable[[], T]) -> T:
+        """Read without a lock; if a write removed a row under the reader, read again between commits."""
+        try:
+            return read()
+        except RowGoneError:
+            with self._in_step:
+                return read()
+
+    def _read(self, rows: Rows, include: Include) -> Points:
+        ids: list[bytes] = []
+        metadata: list[bytes] = []
+        size = 0
+        for start in range(0, len(rows), ROWS_PER_STATEMENT):
+            more_ids, more_metadata = self._store.labels(
+                rows[start : start + ROWS_PER_STATEMENT], metadata=include.metadata
+            )
+            ids += more_ids
+            metadata += more_metadata
+            if len(rows) > QUICK_HITS:
+                size += sum(map(len, more_ids)) + sum(map(len, more_metadata))
+                self._check_size(len(rows), include, size)
+        vectors = self._as_vectors(self._store.vectors(rows) if len(rows) else b"") if include.vector else None
+        return Points(ids, metadata if include.metadata else None, vectors)
+
+    def _check_size(self, points: int, include: Include, label_bytes: int = 0) -> None:
+        if label_bytes + include.vector * points * self.settings.dim * BYTES_PER_NUMBER > MAX_RESULT_BYTES:
+            raise InvalidInputError(
+                f"the reply would pass the limit of {MAX_RESULT_BYTES >> 20} MiB: ask for fewer points, or include less"
+            )
+
+    def _matching(self, tree: Filter) -> Rows:
+        return self._matcher.matching(tree, 0, self._store.next_row)
+
+    def _first_by_id(self, matches: Rows, after: str, limit: int) -> Rows:
+        """Sort a rare filter's matches by id; for a common one, walk the ids until enough have passed."""
+        if len(matches) ** 2 <= limit * len(self):
+            return self._store.rows_by_id(after, limit, among=matches)[0]
+        stride = 2 * limit * (len(self) // len(matches) + 1)
+        found = matches[:0]
+        while True:
+            rows, after = self._store.rows_by_id(after, stride)
+            places = np.minimum(np.searchsorted(matches, rows), len(matches) - 1)
+            found = np.concatenate([found, rows[matches[places] == rows]])
+            if len(found) >= limit or len(rows) < stride:
+                return found[:limit]
+
+    def _as_vectors(self, stored: bytes) -> Vectors:
+        return np.frombuffer(stored, "<f4").reshape(-1, self.settings.dim)
+
+    def _commit(self, step: Callable[[Transaction], T]) -> T:
+        with self._in_step:
+            return self._commit_in_step(step)
+
+    def _commit_in_step(self, step: Callable[[Transaction], T]) -> T:
+        with self._store.transaction() as changes:
+            result = step(changes)
+            if len(changes.removed):
+                self._matcher.will_remove(changes.removed)
+        try:
+            self._publish(changes)
+        except Exception:
+            log.exception("The index could not take a write, so it is being loaded afresh")
+            self._index.close()
+            self._subset.cache_clear()
+            self._index = self._load_index()
+        return result
+
+    def _publish(self, changes: Transaction) -> None:
+        rows, removed = np.arange(changes.first_row, changes.next_row), changes.removed
+        if not len(rows):
+            self._index.remove(removed)
+            return
+        vectors = changes.vectors[0] if len(changes.vectors) == 1 else np.concatenate(changes.vectors)
+        if len(removed) and removed.max() >= changes.first_row:  # Added and removed again by one commit.
+            kept = np.isin(rows, removed, invert=True)
+            rows, vectors = rows[kept], vectors[kept]
+        self._index.add(vectors, rows=rows, remove=removed)
+
+    def _load_index(self) -> Index:
+        settings = self.settings
+        live = self._store.live_rows()
+        index = Index(settings.dim, settings.metric, settings.cube, shelf=self._shelf)
+        try:
+            missing = index.restore(self._shelf.load() if self._shelf else {}, live)
+            stride = LOAD_BYTES // (4 * settings.dim)
+            for start in range(0, len(missing), stride):
+                rows = missing[start : start + stride]
+                index.add(self._as_vectors(self._store.vectors(rows)), rows=rows)
+        except BaseException:
+            index.close()
+            raise
+        return index
+
+
+def _new_subset(matcher: Matcher, tree: Filter) -> Subset:
+    return Subset(partial(matcher.matching, tree))
+
+
+def point_error(position: int, point_id: str, problem: str) -> InvalidInputError:
+    return InvalidInputError(f"points[{position}] (id {point_id!r}): {problem}")
+
+
+def no_such_point(point_id: str) -> NotFoundError:
+    return NotFoundError(f"there is no point with id {point_id!r}")

@@ -1,0 +1,9 @@
+"""What a collection refuses. docs/api.md lists the same figures."""
+
+MAX_COLLECTIONS = 1000
+MAX_METADATA_BYTES = 64 << 10
+MAX_FILTER_DEPTH = 16
+MAX_FILTER_CONDITIONS = 256
+MAX_FILTER_VALUES = 10_000
+MAX_RESULTS = 1_000_000
+MAX_RESULT_BYTES = 128 << 20

@@ -1,0 +1,113 @@
+"""Finds the rows that pass a filter, from columns that are built on first use and kept by block of rows."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearcube.collection import metadata
+from nearcube.collection.columns import Column, ColumnBuilder, Field, Mask, evaluate, fields_of
+from nearcube.collection.filters import Filter
+from nearcube.storage.points import PointStore, Rows
+
+BLOCK_ROWS = 1 << 14
+FIELDS_KEPT = 32
+REMOVALS_KEPT = 16
+
+
+@dataclass
+class _Page:
+    """Columns for the rows in [low, high)."""
+
+    low: int
+    high: int
+    columns: dict[Field, Column]
+    stored: Mask
+    # Rows that had just left the store when the page was read, and that a search may still see. They pass every
+    # filter, so that the search notices they are gone and runs again, instead of missing their replacements.
+    ghosts: Mask | None
+    # Rows removed from the page, or read beside it, since it was built: work that a fresh page would save.
+    waste: int = 0
+
+    def matching(self, tree: Filter, low: int, high: int) -> Rows:
+        mask = evaluate(tree, self.columns, self.high - self.low)
+        mask &= self.stored
+        if self.ghosts is not None:
+            mask |= self.ghosts
+        rows = mask[low - self.low : high - self.low].nonzero()[0]
+        rows += low
+        return rows
+
+
+class Matcher:
+    def __init__(self, store: PointStore) -> None:
+        self._store = store
+        self._pages: dict[int, _Page] = {}
+        self._building = threading.Lock()
+        self._removals: deque[Rows] = deque(maxlen=REMOVALS_KEPT)
+
+    def matching(self, tree: Filter, low: int, high: int) -> Rows:
+        """The sorted rows in [low, high) that pass. Rows that have been removed may be among them."""
+        high = min(high, self._store.next_row)
+        fields = fields_of(tree)
+        found = [np.empty(0, np.int64)]
+        while low < high:
+            end = min(high, (low // BLOCK_ROWS + 1) * BLOCK_ROWS)
+            page = self._page(low // BLOCK_ROWS, fields)
+            if low < page.high:
+                found.append(page.matching(tree, low, min(end, page.high)))
+            if end > page.high:
+                start = max(low, page.high)
+                found.append(self._read(start, end, fields).matching(tree, start, end))
+                page.waste += end - start
+            low = end
+        return np.concatenate(found)
+
+    def will_remove(self, rows: Rows) -> None:
+        """Hear of rows that are about to leave the store."""
+        self._removals.append(rows)
+        if self._pages:
+            for block, count in zip(*np.unique(rows // BLOCK_ROWS, return_counts=True), strict=True):
+                if page := self._pages.get(block):
+                    page.waste += int(count)
+                    if _is_spent(page):
+                        self._pages.pop(block, None)
+
+    def _page(self, block: int, fields: set[Field]) -> _Page:
+        page = self._pages.get(block)
+        if page and not _is_spent(page) and fields <= page.columns.keys():
+            return page
+        with self._building:
+            page = self._pages.get(block)
+            if page is None or _is_spent(page):
+                low = block * BLOCK_ROWS
+                page = self._read(low, min(low + BLOCK_ROWS, self._store.next_row), fields)
+            elif missing := fields - page.columns.keys():
+                kept = [*list(page.columns)[-FIELDS_KEPT:], *(fields - missing)]
+                old, page = page, self._read(page.low, page.high, missing)
+                page.columns = {field: old.columns[field] for field in kept} | page.columns
+                page.waste = old.waste
+            self._pages[block] = page
+            return page
+
+    def _read(self, low: int, high: int, fields: set[Field]) -> _Page:
+        builders = {field: ColumnBuilder(field) for field in fields}
+        stored = np.zeros(high - low, np.bool_)
+        for rows, encoded in self._store.scan_metadata(low, high):
+            stored[rows - low] = True
+            places, documents = (rows - low).tolist(), metadata.decode(encoded)
+            for builder in builders.values():
+                builder.add(places, documents)
+        columns = {field: builder.finish() for field, builder in builders.items()}
+        return _Page(low, high, columns, stored, None if stored.all() else self._just_removed(low, high) & ~stored)
+
+    def _just_removed(self, low: int, high: int) -> Mask:
+        mask = np.zeros(high - low, np.bool_)
+        for rows in tuple(self._removals):
+            mask[rows[(rows >= low) & (rows < high)] - low] = True
+        return mask
+
+
+def _is_spent(page: _Page) -> bool:
+    return 2 * page.waste > page.high - page.low
