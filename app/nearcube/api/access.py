@@ -1,0 +1,67 @@
+"""Who may do what: API keys or, on a server without one, only programs and pages on this machine."""
+
+import hmac
+import ipaddress
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from starlette.exceptions import HTTPException
+
+# These hold no data, and probes and browsers ask for them without a key.
+PUBLIC_PATHS = re.compile(r"/healthz|/readyz|/docs|/openapi\.json")
+# Besides GET, what the read-only key may call.
+READING_POSTS = re.compile(r"/v1/collections/[^/]+/(search|search/batch|hash|points/get)")
+
+_HOST = re.compile(rb"(?:\[(.+)\]|([^:]+))(?::\d+)?")
+
+
+def is_public(method: str, path: str) -> bool:
+    return method in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(path) is not None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() in ("localhost", "localhost.")
+
+
+@lru_cache(64)
+def _names_loopback(host_header: bytes) -> bool:
+    match = _HOST.fullmatch(host_header)
+    return match is not None and is_loopback((match[1] or match[2]).decode("latin-1"))
+
+
+@dataclass(frozen=True)
+class Access:
+    key: bytes | None = field(default=None, repr=False)
+    read_key: bytes | None = field(default=None, repr=False)
+
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+        """Raise a 401 or a 403 unless the request is allowed."""
+        if self.key is None:
+            _check_origin(method, path, headers)
+            return
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        given = given.strip() if scheme.lower() == b"bearer" else b""
+        if hmac.compare_digest(given, self.key) or is_public(method, path):
+            return
+        if self.read_key is None or not hmac.compare_digest(given, self.read_key):
+            problem = "the API key is wrong" if given else "this server needs an API key"
+            raise HTTPException(401, f"{problem}: send Authorization: Bearer KEY", {"WWW-Authenticate": "Bearer"})
+        if method not in ("GET", "HEAD") and not (method == "POST" and READING_POSTS.fullmatch(path)):
+            raise HTTPException(403, "this API key is read-only")
+
+
+def _check_origin(method: str, path: str, headers: dict[bytes, bytes]) -> None:
+    host = headers.get(b"host", b"localhost")
+    # A page whose own name has been pointed at 127.0.0.1 passes for the same origin, except in this header.
+    if not _names_loopback(host):
+        raise HTTPException(403, "without an API key, the Host header should be localhost or a loopback address")
+    origin = headers.get(b"origin")
+    foreign = origin is not None and origin.partition(b"://")[2] != host
+    # Images, scripts and links carry no Origin. A link to a public page is harmless.
+    embedded = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not is_public(method, path)
+    if foreign or embedded:
+        raise HTTPException(403, "without an API key, pages from another origin are refused")

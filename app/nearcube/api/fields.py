@@ -1,0 +1,90 @@
+"""The field types that request bodies share."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pybase64
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic_core import core_schema
+
+from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
+from nearcube.collection.records import Include, Vectors
+from nearcube.errors import InvalidInputError
+from nearcube.settings import MAX_DIM
+
+# Strict, so that true and "1" are never taken for numbers.
+STRICT = ConfigDict(strict=True, extra="forbid")
+
+
+class Body(BaseModel):
+    model_config = STRICT
+
+
+def _pack(vector: list[float] | str) -> bytes:
+    if isinstance(vector, list):
+        try:
+            return struct.pack(f"<{len(vector)}f", *vector)
+        except OverflowError:
+            raise ValueError("holds a number too large for float32") from None
+    try:
+        packed = pybase64.b64decode(vector, validate=True)
+    except ValueError:
+        raise ValueError("should be a list of numbers, or base64 of little-endian float32") from None
+    if len(packed) % 4:
+        raise ValueError(f"is base64 of {len(packed)} bytes, and float32 needs a multiple of 4")
+    return packed
+
+
+def _vector_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
+    numbers = core_schema.list_schema(core_schema.float_schema(strict=True), max_length=MAX_DIM, fail_fast=True)
+    either = core_schema.union_schema([core_schema.str_schema(strict=True), numbers], mode="left_to_right")
+    return core_schema.no_info_after_validator_function(_pack, either)
+
+
+def _id_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
+    text = core_schema.str_schema(min_length=1, max_length=MAX_ID_LENGTH, strict=True)
+    number = core_schema.no_info_after_validator_function(str, core_schema.int_schema(strict=True))
+    return core_schema.union_schema(
+        [text, number],
+        mode="left_to_right",
+        custom_error_type="id_type",
+        custom_error_message=f"should be an integer, or a string of 1 to {MAX_ID_LENGTH:,} characters",
+    )
+
+
+# Validation turns either form of a vector into its float32 bytes.
+Vector = Annotated[
+    bytes, GetPydanticSchema(_vector_schema), Field(description="Numbers, or base64 of little-endian float32.")
+]
+PointId = Annotated[
+    str, GetPydanticSchema(_id_schema), Field(description="An integer stands for its decimal spelling.")
+]
+Batch = Field(max_length=MAX_BATCH, fail_fast=True)
+FilterDocument = Annotated[
+    dict[str, Any] | None, Field(description='Conditions on metadata, such as {"year": {"$gte": 1990}}.')
+]
+Parts = Annotated[list[Literal["metadata", "vector"]], Field(max_length=16, description="What to return besides ids.")]
+
+
+def include_of(parts: Sequence[str]) -> Include:
+    return Include("metadata" in parts, "vector" in parts)
+
+
+def as_vector(packed: bytes, dim: int) -> Vectors:
+    if len(packed) != 4 * dim:
+        raise InvalidInputError(f"vector {_wrong_length(packed, dim)}")
+    return np.frombuffer(packed, "<f4")
+
+
+def as_matrix(vectors: Sequence[bytes], dim: int, fault: Callable[[int, str], Exception]) -> Vectors:
+    """Stack packed vectors. `fault` makes the error from a bad one's position and problem."""
+    for position, packed in enumerate(vectors):
+        if len(packed) != 4 * dim:
+            raise fault(position, _wrong_length(packed, dim))
+    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
+
+
+def _wrong_length(packed: bytes, dim: int) -> str:
+    return f"has {len(packed) // 4} dimensions, and should have the collection's {dim}"

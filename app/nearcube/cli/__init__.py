@@ -1,0 +1,25 @@
+"""The `nearcube` command. Each command imports what it needs as it runs, so that --help is quick."""
+
+import sys
+
+import typer
+
+from nearcube.cli import backups, serve
+from nearcube.errors import NearcubeError
+
+app = typer.Typer(
+    help="Nearest-neighbour search from random projections and ε-cells.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(serve.serve)
+app.command()(backups.backup)
+app.command()(backups.restore)
+
+
+def main() -> None:
+    try:
+        app(prog_name="nearcube")
+    except NearcubeError as error:
+        sys.exit(f"nearcube: {error}")

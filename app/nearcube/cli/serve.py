@@ -1,0 +1,62 @@
+"""`nearcube serve`."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nearcube.errors import InvalidInputError
+
+DEFAULT_DATA = Path("nearcube-data")
+DataOption = Annotated[Path, Option(envvar="NEARCUBE_DATA", help="The data folder.")]
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    host: Annotated[str, Option(envvar="NEARCUBE_HOST", help="Any address but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, Option(envvar="NEARCUBE_PORT", min=0, max=65535, help="0 picks a free one.")] = 8000,
+    data: DataOption = DEFAULT_DATA,
+    memory: Annotated[
+        bool, Option("--memory", envvar="NEARCUBE_MEMORY", help="Use no data folder, and lose everything on exit.")
+    ] = False,
+    api_key: Annotated[str, Option(envvar="NEARCUBE_API_KEY", help="The key that requests must carry.")] = "",
+    read_key: Annotated[str, Option(envvar="NEARCUBE_READ_KEY", help="A second key, which can only read.")] = "",
+    make_key: Annotated[
+        bool, Option("--make-key", envvar="NEARCUBE_MAKE_KEY", help="If no key is given, make one in DATA/api-key.")
+    ] = False,
+    access_log: Annotated[
+        bool, Option("--access-log", envvar="NEARCUBE_ACCESS_LOG", help="Log every request.")
+    ] = False,
+) -> None:
+    """Start the service."""
+    from nearcube.api.access import Access, is_loopback
+
+    api_key, read_key = api_key.strip(), read_key.strip()
+    if not api_key and not (make_key and not memory):
+        if make_key:
+            raise InvalidInputError("--make-key keeps its key in the data folder; with --memory, set NEARCUBE_API_KEY")
+        if not is_loopback(host):
+            raise InvalidInputError(f"listening on {host!r} needs an API key: set NEARCUBE_API_KEY, or pass --make-key")
+        if read_key:
+            raise InvalidInputError("a read-only key needs an API key beside it: set NEARCUBE_API_KEY")
+    if read_key and read_key == api_key:
+        raise InvalidInputError("the read-only key should differ from the API key")
+
+    from nearcube.storage.folder import DataFolder
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    folder = None if memory else DataFolder(data)
+    log.info("Keeping data in %s", folder.root if folder else "memory only")
+    if folder and make_key and not api_key:
+        api_key, key_file = folder.lasting_key()
+        log.info("The API key is in %s", key_file)
+
+    from nearcube.api import server
+    from nearcube.collection.catalog import Catalog
+
+    access = Access(api_key.encode() or None, read_key.encode() or None)
+    with closing(Catalog(folder)) as catalog:
+        server.run(server.listen(host, port), catalog, access, access_log=access_log)

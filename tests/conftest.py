@@ -1,0 +1,46 @@
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("serving", "oracle")
+
+from serving import Server  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One durable, keyless server for every test that does not need its own."""
+    with Server("--data", tmp_path_factory.mktemp("shared")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def create(server):
+    """Makes collections on the shared server, `create(dim, metric="l2", **settings)`, and deletes them afterwards."""
+    made = []
+
+    def make(*arguments, **settings):
+        made.append(server.create(*arguments, **settings))
+        return made[-1]
+
+    yield make
+    for collection in made:
+        server.client.delete(collection.path)
+
+
+@pytest.fixture
+def start_server():
+    """Starts servers of the test's own, with the arguments of `Server`, and stops them afterwards."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **options))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
