@@ -24,7 +24,7 @@ _TRUSTED_ENOUGH = 0.997
 _WORK_SAMPLE = 16
 # Standard errors that make a scan exact for any practical purpose, and faster than a proven bound.
 SURE_MARGIN = 5.0
-_MARGIN, _MARGIN_GROWTH = 1.0, 0.3
+_MARGIN, _MARGIN_GROWTH = 1.3, 0.3
 
 
 def pick_sample(count: int, seed: int) -> Positions:
@@ -111,6 +111,8 @@ def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: floa
     """
     low = max(known for known in _CALIBRATED if known <= fewest)
     high = min((known for known in _CALIBRATED if known >= k), default=max(_CALIBRATED))
+    # Past the largest calibrated k, the cost of a hit grows no faster than k^1.25.
+    shift += 1.25 * math.log(min(high / k, 1), _STEP_RATIO)
     efforts = []
     for known in (known for known in _CALIBRATED if low <= known <= high):
         ladder = segment.arrays.get(f"ladder_{known}")
@@ -118,6 +120,6 @@ def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: floa
             return None
         steps, beyond = np.arange(ladder.shape[1]), max(step - ladder.shape[1] + 1, 0)
         margin, work = (float(np.interp(step, steps, row)) for row in ladder[1:])
-        efforts.append((_patience(segment, step), margin + 0.2 * beyond, work * 1.3**beyond * (k / known) ** 0.6))
+        efforts.append((_patience(segment, step), margin + 0.2 * beyond, work * 1.3**beyond))
     patiences, margins, works = zip(*efforts, strict=True)
     return Effort(min(patiences), max(margins), works[-1])

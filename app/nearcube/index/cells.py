@@ -17,11 +17,11 @@ from nearcube.kernels.memory import aligned
 from nearcube.kernels.probing import STRIP
 
 # A cell's points, as a share of the square root of the segment's.
-_CELL_SIZE = 0.33
+_CELL_SIZE = 0.5
 # How many neighbouring cells a point may move to, round by round.
-_REACHES = (64, 128, 256, 512)
+_REACHES = (64, 64, 128, 128, 256, 512)
 # The share of points that get a second cell, and how much that cell should lie aside from the first.
-_SPILLED = 0.5
+_SPILLED = 0.7
 _ASIDE = 1.5
 # A wide cell holds fewer near points than its mean suggests, but more large products.
 _SPREAD_PENALTY = 0.5

@@ -30,7 +30,7 @@ def make_plan(parts: tuple[Part, ...], ask: Ask, shift: float) -> Plan:
             # A radius, or an earlier segment's hits, can leave this one only a few to find.
             fewest = min(ask.k, FLOOR) if views or ask.has_radius else ask.k
             # Fewer allowed points lie further apart, in more cells.
-            budget = effort.work * share**0.5
+            budget = effort.work * share**0.7
             probing = effort_for(part.segment, fewest, ask.k, ask.recall, 0.0)
             if probing and probing.work < budget:
                 estimated = True

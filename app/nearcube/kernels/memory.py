@@ -67,7 +67,7 @@ def _caster(target: Any) -> Callable[..., Any]:
 BYTES, INTS, LONGS, FLOATS, DOUBLES = (
     types.CPointer(kind) for kind in (types.int8, types.int32, types.int64, types.float32, types.float64)
 )
-as_bytes, as_ints, as_longs, as_floats, as_doubles = map(_caster, (BYTES, INTS, LONGS, FLOATS, DOUBLES))
+as_bytes, as_ints, as_longs, as_floats = map(_caster, (BYTES, INTS, LONGS, FLOATS))
 
 
 @intrinsic

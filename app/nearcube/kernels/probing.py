@@ -202,7 +202,7 @@ def _scan_wave(ranking: Record, view: Record, probe: Record, cells: int) -> None
 
 
 @inline
-def _promise(ranking: Record, segment: Record, opened: int, cost: float, gap: float) -> float:
+def _promise(ranking: Record, segment: Record, cost: float, gap: float) -> float:
     """How likely further cells are to hold a neighbour, for each point scanned.
 
     It is high while the best points are recent finds and the next cells score nearly as well as the first.
@@ -212,7 +212,7 @@ def _promise(ranking: Record, segment: Record, opened: int, cost: float, gap: fl
         hits, times = hits + 1, times + ranking.best_times[hits]
     scale = ranking.bound if ranking.squares else segment.typical_radius
     fading = 1.0 if segment.tables else math.exp(-4 * min(gap / (scale + 1e-36), 3.0))
-    promise: float = (times / (opened * max(hits, 1)) + 0.02) * fading / cost
+    promise: float = (times / (cost * max(hits, 1)) + 0.02) * fading / cost
     return promise
 
 
@@ -238,16 +238,22 @@ def probe_cells(ranking: Record, view: Record, memory: int) -> None:
 
     nearest, step = lowest_and_step(scores, size)
     limit, opened, cost, wanted = nearest, 0, 0.0, 2
-    step *= 0.3
+    step, fair_cost = step * 0.3, view.count / segment.cells * 2
     while limit < FAR and not is_unbeatable(ranking):
         previous, limit = limit, threshold(scores, size, wanted, limit, step)
         cells = take_within(scores, size, limit, probe.wave_scores, probe.wave_cells)
+        # Cells that a filter has all but emptied say little by their means, so judging starts after them.
+        nearest, cost_before = previous if cost < fair_cost else nearest, cost
         for i in range(cells):
             cell = probe.wave_cells[i]
             cost += weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
-        ranking.time, opened = opened + (cells + 1) / 2, opened + cells
+        ranking.time, opened = (cost_before + cost) / 2, opened + cells
         _scan_wave(ranking, view, probe, cells)
         _drain(ranking, view, probe)
-        if ranking.bound < FAR and _promise(ranking, segment, opened, cost, limit - nearest) < view.patience:
+        if (
+            cost >= fair_cost
+            and ranking.bound < FAR
+            and _promise(ranking, segment, cost, limit - nearest) < view.patience
+        ):
             break
         step, wanted = (limit - previous) * 0.7, max(2, opened // 2)

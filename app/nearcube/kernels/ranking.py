@@ -27,7 +27,6 @@ from nearcube.kernels.memory import (
     as_bytes,
     as_floats,
     as_ints,
-    as_longs,
     prefetch,
 )
 
@@ -58,7 +57,7 @@ RANKING = Struct(
     bound=float,
     # The best `floor` are followed even beyond `outer`, since probing was calibrated on them.
     floor=int,
-    best=LONGS,
+    best=INTS,
     best_scores=FLOATS,
     best_times=FLOATS,
     best_count=int,
@@ -82,7 +81,7 @@ def _waiting_room(k: int) -> int:
 
 @inline
 def ranking_size(width: int, k: int) -> int:
-    return whole_lines(whole_lines(_RANKING_SIZE) + 5 * width + FACTS_SIZE + 16 * (k + 1) + 8 * _waiting_room(k))
+    return whole_lines(whole_lines(_RANKING_SIZE) + 5 * width + FACTS_SIZE + 12 * (k + 1) + 8 * _waiting_room(k))
 
 
 @kernel
@@ -96,7 +95,7 @@ def start_ranking(
     ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
     ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
     ranking.copy = as_bytes(advance(ranking.values, width))
-    ranking.best = as_longs(advance(ranking.copy, width + FACTS_SIZE))
+    ranking.best = as_ints(advance(ranking.copy, width + FACTS_SIZE))
     ranking.best_scores = as_floats(advance(ranking.best, k + 1))
     ranking.best_times = advance(ranking.best_scores, k + 1)
     ranking.waiting_scores = advance(ranking.best_times, k + 1)
