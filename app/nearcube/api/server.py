@@ -12,6 +12,7 @@ import uvicorn
 
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
+from nearcube.api.protocol import JoiningProtocol
 from nearcube.collection.catalog import Catalog
 from nearcube.errors import NearcubeError
 
@@ -36,6 +37,7 @@ def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log
     config = uvicorn.Config(
         create_app(catalog, access),
         workers=1,
+        http=JoiningProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
