@@ -16,6 +16,7 @@ _SHARPENING_SAMPLE = 96
 _SPARE_AXES = 2
 _MAX_LEVELS = 64
 _NO_PARENT = -1
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,16 @@ def _project(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.fl
 
 
 def _spaced(positions: Positions, most: int) -> Positions:
-    return positions[np.arange(min(most, len(positions))) * len(positions) // min(most, len(positions))]
+    """An even sample. Steps of the golden ratio fall in with no period that the data may have."""
+    if len(positions) <= most:
+        return positions
+    return positions[(np.arange(most) * _GOLDEN_RATIO % 1 * len(positions)).astype(np.intp)]
 
 
 def _fit(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.float32], epsilon: float) -> FittedCube:
-    """Size a cube to the middle 98% of the points along each axis, so that outliers do not stretch it."""
+    """Size a cube to the middle 96% of the points along each axis, so that outliers do not stretch it."""
     images = np.sort(_project(copies, _spaced(positions, 1000), axes), axis=0)
-    low, high = images[len(images) // 100], images[-1 - len(images) // 100]
+    low, high = images[len(images) // 50], images[-1 - len(images) // 50]
     middle = images.clip(low, high).mean(axis=0)
     side = np.maximum(high - low, 1e-5 * abs(middle) + 1e-15)
     return FittedCube(axes / side[:, None], 0.5 - middle / side, epsilon)

@@ -112,23 +112,22 @@ def byte_product(_: Any, left: Any, right: Any, width: Any) -> Any:
 
 def _panel_multiplier(groups: int, rows: int) -> Callable[..., Any]:
     # As many sums at a time as there are registers for.
-    groups_at_once, rows_at_once = (groups, rows) if FORM == "avx512" else (1, min(rows, 4))
+    groups_at_once, rows_at_once = (groups, rows) if FORM == "avx512" else (max(4 // rows, 1), min(rows, 4))
 
     def multiply(_: Any, panel: Any, copies: Any, positions: Any, width: Any, stride: Any, out: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            # Read before anything is written, so `positions` may lie in `out`.
+            places = [builder.sext(read(builder, args[2], I64(row), I32), I64) for row in range(rows)]
+            starts = [builder.gep(args[1], [builder.mul(place, args[4])]) for place in places]
             for group in range(0, groups, groups_at_once):
                 for row in range(0, rows, rows_at_once):
-                    part(builder, args, range(group, group + groups_at_once), range(row, row + rows_at_once))
+                    part(builder, args, starts, range(group, group + groups_at_once), range(row, row + rows_at_once))
             return context.get_dummy_value()
 
         return types.void(panel, copies, positions, types.int64, types.int64, out), emit
 
-    def part(builder: Any, args: Any, some_groups: range, some_rows: range) -> None:
-        panel, copies, positions, width, stride, out = args
-        starts = {
-            row: builder.gep(copies, [builder.mul(builder.sext(read(builder, positions, I64(row), I32), I64), stride)])
-            for row in some_rows
-        }
+    def part(builder: Any, args: Any, starts: list[Any], some_groups: range, some_rows: range) -> None:
+        panel, _, _, width, stride, out = args
         slots = {(row, group): _zeroed(builder, _INTS) for row in some_rows for group in some_groups}
         with cgutils.for_range_slice(builder, I64(0), width, I64(4)) as (axis, _):
             for (row, group), slot in slots.items():
