@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from benchmarks.datasets import unit
 from benchmarks.machine import CORES
 from benchmarks.sweep import asked_recall, effort
 
@@ -28,6 +29,9 @@ class Contender(ABC):
     def __init__(self, metric: str) -> None:
         """Load the library. Not timed."""
         self.metric = metric
+
+    def prepare(self, vectors: np.ndarray) -> np.ndarray:
+        return unit(vectors) if self.metric == "cosine" and not self.normalises else vectors
 
     @abstractmethod
     def build(self, points: np.ndarray, **settings: Any) -> None: ...

@@ -7,7 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-METRICS: dict[str, str] = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}
+from nearcube.settings import Metric
+
+METRICS: dict[str, Metric] = {"euclidean": "l2", "angular": "cosine", "dot": "dot"}
 QUERIES = 1000
 DEPTH = 100
 # Two distances this close, relative to their size, are a tie: float32 arithmetic cannot order them.
@@ -19,7 +21,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.where(lengths > 0, lengths, 1)
 
 
-def distances(queries: np.ndarray, points: np.ndarray, metric: str) -> np.ndarray:
+def distances(queries: np.ndarray, points: np.ndarray, metric: Metric) -> np.ndarray:
     """Every query's distance to every point, in float64."""
     queries, points = queries.astype(np.float64), points.astype(np.float64)
     if metric == "cosine":
@@ -30,13 +32,15 @@ def distances(queries: np.ndarray, points: np.ndarray, metric: str) -> np.ndarra
     return np.sqrt(((queries**2).sum(1)[:, None] - 2 * products + (points**2).sum(1)).clip(0))
 
 
-def exact_neighbors(queries: np.ndarray, points: np.ndarray, metric: str, k: int = DEPTH) -> np.ndarray:
+def exact_neighbors(queries: np.ndarray, points: np.ndarray, metric: Metric, k: int = DEPTH) -> np.ndarray:
     """The rows of each query's k nearest points, nearest first, by brute force in bounded memory."""
     rows, best = np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))
     for start in range(0, len(points), 16_384):
         block = distances(queries, points[start : start + 16_384], metric)
-        best = np.hstack([best, block])
-        rows = np.hstack([rows, np.broadcast_to(start + np.arange(block.shape[1]), block.shape)])
+        worst = best.max(axis=1, keepdims=True) if best.shape[1] == k else np.inf
+        (useful,) = np.nonzero((block < worst).any(axis=0))
+        best = np.hstack([best, block[:, useful]])
+        rows = np.hstack([rows, np.broadcast_to(start + useful, (len(queries), len(useful)))])
         keep = np.argpartition(best, min(k, best.shape[1]) - 1, axis=1)[:, :k]
         rows, best = np.take_along_axis(rows, keep, 1), np.take_along_axis(best, keep, 1)
     return np.take_along_axis(rows, best.argsort(axis=1), 1)
@@ -45,20 +49,26 @@ def exact_neighbors(queries: np.ndarray, points: np.ndarray, metric: str, k: int
 @dataclass
 class Dataset:
     name: str
-    metric: str
+    metric: Metric
     train: np.ndarray
     test: np.ndarray
     neighbors: np.ndarray
 
+    @staticmethod
+    def metric_of(path: Path) -> Metric:
+        with h5py.File(path) as file:
+            distance = file.attrs["distance"]
+        if distance not in METRICS:
+            raise SystemExit(f"{path} uses the distance {distance!r}; it should be one of {', '.join(METRICS)}")
+        return METRICS[distance]
+
     @classmethod
     def read(cls, path: Path) -> "Dataset":
         """Read the points and the first 1,000 queries."""
+        metric = cls.metric_of(path)
         with h5py.File(path) as file:
-            distance = file.attrs["distance"]
-            if distance not in METRICS:
-                raise SystemExit(f"{path} uses the distance {distance!r}; it should be one of {', '.join(METRICS)}")
             train, test = file["train"].astype(np.float32)[:], file["test"].astype(np.float32)[:QUERIES]
-            return cls(path.stem, METRICS[distance], train, test, file["neighbors"][:QUERIES, :DEPTH])
+            return cls(path.stem, metric, train, test, file["neighbors"][:QUERIES, :DEPTH])
 
     def write(self, path: Path) -> None:
         partial = path.with_suffix(".part")
@@ -69,7 +79,7 @@ class Dataset:
         partial.rename(path)
 
     @classmethod
-    def solve(cls, name: str, metric: str, train: np.ndarray, test: np.ndarray) -> "Dataset":
+    def solve(cls, name: str, metric: Metric, train: np.ndarray, test: np.ndarray) -> "Dataset":
         """Make a set from points and queries by finding the exact neighbours."""
         train, test = np.asarray(train, np.float32), np.asarray(test, np.float32)
         return cls(name, metric, train, test, exact_neighbors(test, train, metric))

@@ -14,6 +14,7 @@ import h5py
 
 from benchmarks import machine
 from benchmarks.contenders import CONTENDERS
+from benchmarks.markdown import figure
 from benchmarks.measure import TARGETS, Job
 from benchmarks.results import RESULTS, Run, headline_speed, load, save
 from benchmarks.tables import library_tables
@@ -45,7 +46,8 @@ def contest(path: Path, name: str, options: argparse.Namespace) -> None:
     def run(build: dict, known: dict, to_beat: float = 0) -> Run:
         start = perf_counter()
         result = Job(str(path.resolve()), name, build, sorted({10, *options.k}), known, to_beat).run()
-        summary = f"{headline_speed(result):,.0f} queries/s, built in {result['build_seconds']:.1f} s"
+        speed = headline_speed(result) or result.get("exact", {}).get("single", {}).get("qps")
+        summary = f"{figure(speed)} queries/s, built in {result['build_seconds']:.1f} s"
         print(f"{path.stem} {name} {build or ''}: {summary} ({perf_counter() - start:.0f} s in all)", file=sys.stderr)
         return {"build": build, **machine.stamp(), **conditions, **result}
 

@@ -37,6 +37,11 @@ def resident_megabytes() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
 
+def peak_megabytes() -> float:
+    # Not getrusage, which starts from the parent's peak.
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
 def unwind_on_sigterm() -> None:
     """Treat SIGTERM as Ctrl-C, so that the processes started for a benchmark end with it."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,7 +1,6 @@
 """Build one contender's index on one set and time its searches. Runs in a process of its own."""
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.contenders import CONTENDERS, Contender, Search
-from benchmarks.datasets import Dataset, unit
-from benchmarks.machine import CORES, ROOT, resident_megabytes, timed_environment
+from benchmarks.datasets import Dataset
+from benchmarks.machine import CORES, ROOT, peak_megabytes, resident_megabytes, timed_environment
 from benchmarks.sweep import Point, bracket, speed_at
 
 HEADLINE = 0.95
@@ -160,20 +159,26 @@ class Stopwatch:
         return None
 
 
-def measure(job: Job) -> dict[str, Any]:
-    data = Dataset.read(Path(job.path))
-    contender = CONTENDERS[job.contender](data.metric)
-    prepare = unit if data.metric == "cosine" and not contender.normalises else np.copy
+def build(job: Job) -> tuple[Contender, dict[str, Any]]:
+    contender = CONTENDERS[job.contender](Dataset.metric_of(Path(job.path)))
     before = resident_megabytes()
-    points = prepare(data.train)
+    points = contender.prepare(Dataset.read(Path(job.path)).train)
     start = perf_counter()
     contender.build(points, **job.build)
-    result: dict[str, Any] = {"build_seconds": round(perf_counter() - start, 3), "known": {}, "points": {}}
+    seconds = perf_counter() - start
     del points  # A library that keeps these, in place of a copy, is charged for them.
-    result["megabytes"] = round(resident_megabytes() - before)
-    result["peak_megabytes"] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3 - before)
-    queries = prepare(data.test)
+    return contender, {
+        "build_seconds": round(seconds, 3),
+        "megabytes": round(resident_megabytes() - before),
+        "peak_megabytes": round(peak_megabytes() - before),
+    }
 
+
+def measure(job: Job) -> dict[str, Any]:
+    contender, result = build(job)
+    result |= {"known": {}, "points": {}}
+    data = Dataset.read(Path(job.path))
+    queries = contender.prepare(data.test)
     for k in [k for k in contender.ks if k in job.ks and k <= data.neighbors.shape[1] and contender.approximate]:
         watch = Stopwatch(contender, data, queries, k)
         step, shortlist = contender.first_step, 40 + 4 * k

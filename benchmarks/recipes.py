@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.datasets import QUERIES, Dataset, unit
+from nearcube.settings import Metric
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -118,7 +119,7 @@ def sift(scratch: Path) -> Split:
     return split(np.vstack(descriptors), most=1_000_000)
 
 
-RECIPES: dict[str, tuple[Callable[[Path], Split], str]] = {
+RECIPES: dict[str, tuple[Callable[[Path], Split], Metric]] = {
     "fashion": (fashion, "l2"),
     "minilm": (minilm, "cosine"),
     "mpnet": (mpnet, "cosine"),
