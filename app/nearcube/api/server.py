@@ -4,12 +4,11 @@ import gc
 import logging
 import signal
 import socket
-import sys
 import threading
-from contextlib import suppress
 
 import uvicorn
 
+from nearcube.api import process
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
 from nearcube.api.protocol import JoiningProtocol
@@ -33,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log: bool) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in flight. Probes are answered while the data loads."""
-    _tune_process()
+    process.tune()
     config = uvicorn.Config(
         create_app(catalog, access),
         workers=1,
@@ -72,17 +71,3 @@ def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log
     server.run([listener])
     if failures:
         raise failures[0]
-
-
-def _tune_process() -> None:
-    # A search gives up the GIL several times, and would wait the default 5 ms for it behind any busy thread.
-    sys.setswitchinterval(0.0001)
-    gc.set_threshold(20_000)
-    if sys.platform != "win32":
-        import resource
-
-        # Each collection keeps several files open, and the usual soft limit is 256 or 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
