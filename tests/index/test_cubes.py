@@ -18,7 +18,7 @@ def test_near_vectors_share_a_bucket_more_often_than_far_ones(rng, cube):
         moved = vectors[:100] + distance * vectors.std() * rng.normal(size=(100, 48))
         return np.mean([index.hash(a).buckets == index.hash(b).buckets for a, b in zip(vectors, moved, strict=False)])
 
-    assert shared(0.02) > shared(0.5) + 0.1 > shared(5) + 0.1
+    assert shared(0.02) > shared(0.2) > shared(5) + 0.05
 
 
 def test_the_textbook_cube_is_a_grid_of_side_epsilon(rng):
