@@ -9,8 +9,12 @@ from nearcube.errors import InvalidInputError
 
 Metric = Literal["l2", "cosine", "dot"]
 CubeProjection = Literal["gaussian", "rademacher", "achlioptas"]
+Kind = Literal[CubeProjection, "hadamard"]
 
 MAX_DIM = 16_384
+MAX_SPARSE_DIM = 2**32
+MAX_PROJECTED_DIM = 2**20
+MAX_SEED = 2**63 - 1
 MAX_K = 10_000
 # Squared distances between the widest vectors of such coordinates still fit a float32.
 MAX_COORDINATE = 1e15
@@ -47,7 +51,7 @@ class Cube:
     def __post_init__(self) -> None:
         check_whole("dims", self.dims, 1, 8)
         check_whole("tables", self.tables, 1, 16)
-        check_whole("seed", self.seed, 0, 2**63 - 1)
+        check_whole("seed", self.seed, 0, MAX_SEED)
         check_choice("projection", self.projection, CubeProjection)
         if not isinstance(self.epsilon, Real) or not 0.001 <= self.epsilon <= 1:
             raise InvalidInputError(f"epsilon should be from 0.001 to 1, not {self.epsilon!r}")

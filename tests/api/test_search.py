@@ -69,7 +69,7 @@ def test_search_by_id_leaves_the_point_itself_out(create):
         ("search", "[]", "the body should be an object"),
         ("search", {}, "either vector or id"),
         ("search", {"vector": [1, 2], "id": "a"}, "either vector or id"),
-        ("search", {"vector": [1, 2, 3]}, "vector has 3 dimensions, and should have the collection's 2"),
+        ("search", {"vector": [1, 2, 3]}, "vector has 3 dimensions, and should have 2"),
         ("search", {"vector": [0, 0]}, "zero"),
         ("search", '{"vector": [1, NaN]}', "NaN"),
         ("search", {"vector": [1, 2], "k": 0}, "k should be greater"),

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pybase64
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, with_config
 from pydantic_core import core_schema
+from typing_extensions import TypedDict
 
 from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
 from nearcube.collection.records import Include, Vectors
 from nearcube.errors import InvalidInputError
-from nearcube.settings import MAX_DIM
+from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM
 
 # Strict, so that true and "1" are never taken for numbers.
 STRICT = ConfigDict(strict=True, extra="forbid")
@@ -22,12 +23,14 @@ class Body(BaseModel):
     model_config = STRICT
 
 
-def _pack(vector: list[float] | str) -> bytes:
+def _pack(vector: "list[float] | str | SparseVector") -> "bytes | SparseVector":
     if isinstance(vector, list):
         try:
             return struct.pack(f"<{len(vector)}f", *vector)
         except OverflowError:
             raise ValueError("holds a number too large for float32") from None
+    if isinstance(vector, dict):
+        return vector
     try:
         packed = pybase64.b64decode(vector, validate=True)
     except ValueError:
@@ -37,9 +40,18 @@ def _pack(vector: list[float] | str) -> bytes:
     return packed
 
 
+@with_config(STRICT)
+class SparseVector(TypedDict):
+    """The features that are not zero, in any order, and their values."""
+
+    indices: Annotated[list[Annotated[int, Field(ge=0, lt=MAX_SPARSE_DIM)]], Field(fail_fast=True)]
+    values: Annotated[list[float], Field(fail_fast=True)]
+
+
 def _vector_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     numbers = core_schema.list_schema(core_schema.float_schema(strict=True), max_length=MAX_DIM, fail_fast=True)
-    either = core_schema.union_schema([core_schema.str_schema(strict=True), numbers], mode="left_to_right")
+    sparse = [] if source is bytes else [(handler.generate_schema(SparseVector), "function-sparse")]
+    either = core_schema.union_schema([core_schema.str_schema(strict=True), *sparse, numbers], mode="left_to_right")
     return core_schema.no_info_after_validator_function(_pack, either)
 
 
@@ -58,6 +70,7 @@ def _id_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
 Vector = Annotated[
     bytes, GetPydanticSchema(_vector_schema), Field(description="Numbers, or base64 of little-endian float32.")
 ]
+EitherVector = Annotated[bytes | SparseVector, GetPydanticSchema(_vector_schema)]
 PointId = Annotated[
     str, GetPydanticSchema(_id_schema), Field(description="An integer stands for its decimal spelling.")
 ]
@@ -78,13 +91,15 @@ def as_vector(packed: bytes, dim: int) -> Vectors:
     return np.frombuffer(packed, "<f4")
 
 
-def as_matrix(vectors: Sequence[bytes], dim: int, fault: Callable[[int, str], Exception]) -> Vectors:
+def as_matrix(vectors: Sequence[Any], dim: int, fault: Callable[[int, str], Exception]) -> Vectors:
     """Stack packed vectors. `fault` makes the error from a bad one's position and problem."""
     for position, packed in enumerate(vectors):
+        if not isinstance(packed, bytes):
+            raise fault(position, "is sparse, and should be dense")
         if len(packed) != 4 * dim:
             raise fault(position, _wrong_length(packed, dim))
     return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
 
 
 def _wrong_length(packed: bytes, dim: int) -> str:
-    return f"has {len(packed) // 4} dimensions, and should have the collection's {dim}"
+    return f"has {len(packed) // 4} dimensions, and should have {dim}"

@@ -15,9 +15,10 @@ from nearcube.index.segment import Arrays, Rows, Space
 from nearcube.index.store import SegmentStore, Shelf, Snapshot
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES
-from nearcube.index.vectors import as_numbers, check_vectors
+from nearcube.index.vectors import check_vectors
 from nearcube.kernels.compiler import warm_up
 from nearcube.kernels.search import search_one
+from nearcube.projection.inputs import as_numbers
 from nearcube.settings import DEFAULT_RECALL, MAX_COORDINATE, MAX_DIM, MAX_K, Cube, Metric, check_choice, check_whole
 
 _MAX_PLANS = 256

@@ -56,7 +56,7 @@ def square_length(vector: Pointer, dim: int) -> float:
 
 
 @inline
-def _butterflies(values: Pointer, size: int, gap: int, gain: float) -> None:
+def butterflies(values: Pointer, size: int, gap: int, gain: float) -> None:
     for start in range(0, size, 2 * gap):
         for axis in range(start, start + gap, LANES):
             low, high = load(values, axis), load(values, axis + gap)
@@ -85,11 +85,11 @@ def _rotate(values: Pointer, signs: Pointer, width: int) -> None:
             store(part, axis + 48, b - d)
         gap = LINE
         while gap < size:
-            _butterflies(part, size, gap, 1.0)
+            butterflies(part, size, gap, 1.0)
             gap *= 2
         if turn == 1 and size < width:
             # The two ranges may overlap too little to share the vector's mass by themselves.
-            _butterflies(values, width, width // 2, math.sqrt(0.5))
+            butterflies(values, width, width // 2, math.sqrt(0.5))
 
 
 @kernel

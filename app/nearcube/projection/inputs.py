@@ -1,0 +1,184 @@
+"""Reads the dense and sparse vectors that users bring."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from nearcube.errors import InvalidInputError, InvalidVectorError
+from nearcube.kernels.compiler import warm_up
+from nearcube.kernels.pairs import END, pack_pairs
+from nearcube.settings import MAX_COORDINATE, MAX_SPARSE_DIM
+
+Longs = NDArray[np.int64]
+
+
+def as_numbers(vectors: ArrayLike) -> NDArray[np.float32]:
+    """One vector or a matrix of them, as contiguous float32."""
+    try:
+        array = np.asarray(vectors)
+    except ValueError as error:
+        raise InvalidInputError("vectors should all have the same length") from error
+    if array.dtype.kind not in "fiu" or array.ndim not in (1, 2):
+        raise InvalidInputError(
+            f"vectors should be a list or a matrix of real numbers, not {array.dtype.name} of shape {array.shape}"
+        )
+    with np.errstate(over="ignore"):
+        return np.require(array, np.float32, ("C", "A", "E"))
+
+
+def bad_numbers(position: int, numbers: NDArray[np.float32]) -> InvalidVectorError:
+    """The error for a vector that holds a number out of range."""
+    if np.isnan(numbers).any():
+        return InvalidVectorError(position, "holds NaN, and should hold finite numbers")
+    return InvalidVectorError(position, f"would overflow: its numbers should be finite and within ±{MAX_COORDINATE:g}")
+
+
+@dataclass(frozen=True, eq=False)
+class SparseVectors:
+    """Checked sparse vectors, which can be counted, picked and iterated like the rows of a matrix.
+
+    Vector i is `pairs[starts[i]:starts[i + 1]]`, in the form that `kernels.pairs` describes. Those
+    bytes mark their own end, and are what is stored.
+    """
+
+    pairs: Longs
+    starts: Longs
+    dim: int
+    # 1 where this stands for one vector and not for a matrix of one row.
+    ndim: int = 2
+
+    @classmethod
+    def from_bytes(cls, stored: bytes, dim: int) -> "SparseVectors":
+        pairs = np.frombuffer(stored, np.int64)
+        return cls(pairs, np.r_[0, np.flatnonzero(pairs == END) + 1], dim)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.dim
+
+    @property
+    def used(self) -> Longs:
+        """The pairs of these vectors alone: a slice shares the whole array."""
+        return self.pairs[self.starts[0] : self.starts[-1]]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __iter__(self) -> Iterator[Longs]:
+        edges = self.starts.tolist()
+        return map(self.pairs.__getitem__, map(slice, edges, edges[1:]))
+
+    def __getitem__(self, picks: Any) -> "SparseVectors":
+        if isinstance(picks, slice) and picks.step is None:
+            start, stop, _ = picks.indices(len(self))
+            return SparseVectors(self.pairs, self.starts[start : max(start, stop) + 1], self.dim)
+        chosen = np.atleast_1d(firsts := self.starts[:-1][picks])
+        sizes = self.starts[1:][picks] - chosen
+        starts = np.r_[0, sizes.cumsum()]
+        places = np.repeat(chosen - starts[:-1], sizes) + np.arange(starts[-1])
+        return SparseVectors(self.pairs[places], starts, self.dim, firsts.ndim + 1)
+
+    def to_scipy(self) -> Any:
+        """As a `scipy.sparse.csr_array`."""
+        from scipy.sparse import csr_array
+
+        features, values = split_pairs(self.used)
+        ends = self.starts - self.starts[0] - np.arange(len(self.starts))
+        return csr_array((values, features.astype(np.int64), ends), self.shape)
+
+
+Vectors = NDArray[np.float32] | SparseVectors
+
+
+def split_pairs(pairs: Longs) -> tuple[NDArray[np.uint32], NDArray[np.float32]]:
+    """The features and the values among some vectors' pairs."""
+    held = pairs[pairs != END]
+    return held.astype(np.uint32), (held >> 32).astype(np.int32).view(np.float32)
+
+
+def is_sparse(vectors: object) -> bool:
+    """Whether these are in one of the forms that `as_sparse` takes."""
+    first = vectors[0] if isinstance(vectors, Sequence) and vectors else vectors
+    return isinstance(first, Mapping) or isinstance(vectors, SparseVectors) or _is_scipy(vectors)
+
+
+def _is_scipy(vectors: object) -> bool:
+    # Whoever has such a matrix has imported SciPy, and nobody else should wait for that.
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(vectors))
+
+
+def as_sparse(vectors: Any, dim: int | None = None) -> SparseVectors:
+    """Check a SciPy sparse vector or matrix, a mapping with `indices` and `values`, or a list of those mappings."""
+    if isinstance(vectors, SparseVectors) or _is_scipy(vectors):
+        if dim not in (None, vectors.shape[-1]):
+            raise InvalidVectorError(0, f"has {vectors.shape[-1]} features, and should have {dim}")
+        return vectors if isinstance(vectors, SparseVectors) else _from_scipy(vectors)
+    single = isinstance(vectors, Mapping)
+    if not single and not isinstance(vectors, Sequence):
+        raise InvalidInputError(
+            f"sparse vectors should be SciPy's, or indices and values, not {type(vectors).__name__}"
+        )
+    read = [_read_mapping(*numbered) for numbered in enumerate([vectors] if single else vectors)]
+    if not read:
+        return SparseVectors.from_bytes(b"", dim or MAX_SPARSE_DIM)
+    features, values = zip(*read, strict=True)
+    ends = np.array([len(some) for some in features]).cumsum()
+    return _pack(ends, np.concatenate(features), np.concatenate(values), dim or MAX_SPARSE_DIM, 2 - single)
+
+
+def _read_mapping(position: int, vector: Any) -> tuple[Longs, NDArray[Any]]:
+    try:
+        features, values = np.asarray(vector["indices"]), np.asarray(vector["values"])
+    except (TypeError, LookupError, ValueError):
+        raise InvalidVectorError(position, "should be sparse, with a list of indices and a list of values") from None
+    if features.ndim != 1 or features.shape != values.shape:
+        raise InvalidVectorError(position, f"has {features.size} indices and {values.size} values, in place of as many")
+    if features.size and (features.dtype.kind not in "iu" or values.dtype.kind not in "fiu"):
+        raise InvalidVectorError(position, f"should have whole indices below {MAX_SPARSE_DIM:,}, and real values")
+    return features.astype(np.int64, copy=False), values
+
+
+def _from_scipy(vectors: Any) -> SparseVectors:
+    if vectors.ndim > 2:
+        raise InvalidInputError(f"vectors should be one vector or a matrix, not of shape {vectors.shape}")
+    matrix = vectors.tocsr()
+    if matrix.shape[-1] > MAX_SPARSE_DIM:
+        raise InvalidInputError(f"vectors have {matrix.shape[-1]:,} features, and the limit is {MAX_SPARSE_DIM:,}")
+    if not matrix.has_canonical_format:
+        # To SciPy, a repeated index means a sum.
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    ends, count = matrix.indptr[1:].astype(np.int64), matrix.indptr[-1]
+    values = matrix.data[:count].view(np.uint8) if matrix.dtype == bool else matrix.data[:count]
+    return _pack(ends, matrix.indices[:count].astype(np.int64), values, matrix.shape[-1], vectors.ndim)
+
+
+def _pack(ends: Longs, features: Longs, numbers: NDArray[Any], dim: int, ndim: int) -> SparseVectors:
+    warm_up()
+    values, pairs = as_numbers(numbers), np.empty(len(features) + len(ends), np.int64)
+    if pack_pairs(ends, features, values, dim, MAX_COORDINATE, pairs) >= 0:
+        owners = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+        order = np.argsort(owners * (dim + 2) + features.clip(-1, dim))
+        features, values = features[order], values[order]
+        if (place := pack_pairs(ends, features, values, dim, MAX_COORDINATE, pairs)) >= 0:
+            raise _fault(int(owners[place]), int(features[place]), values[place], dim)
+    starts = np.arange(len(ends) + 1)
+    starts[1:] += ends
+    return SparseVectors(pairs, starts, dim, ndim)
+
+
+def _fault(position: int, feature: int, value: Any, dim: int) -> InvalidVectorError:
+    if not 0 <= feature < dim:
+        return InvalidVectorError(position, f"has the index {feature}, and indices should be from 0 to {dim - 1}")
+    if abs(value) <= np.float32(MAX_COORDINATE):
+        return InvalidVectorError(position, f"has the index {feature} twice, and should have each once")
+    return bad_numbers(position, value)
+
+
+def as_vectors(vectors: Any) -> Vectors:
+    """Dense or sparse vectors, whichever these are."""
+    return as_sparse(vectors) if is_sparse(vectors) else as_numbers(vectors)
