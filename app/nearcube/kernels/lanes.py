@@ -96,7 +96,8 @@ def _arithmetic(name: str) -> Emitter:
 
 def _comparison(symbol: str) -> Emitter:
     def emit(builder: Any, real: bool, left: Any, right: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered(symbol, left, right), I16), I64)
+        compare = builder.fcmp_ordered if real else builder.icmp_signed
+        return builder.zext(builder.bitcast(compare(symbol, left, right), I16), I64)
 
     return emit
 
@@ -118,6 +119,7 @@ _define((operator.add, operator.iadd), _arithmetic("add"))
 _define((operator.sub,), _arithmetic("sub"))
 _define((operator.mul,), _arithmetic("mul"))
 _define((operator.and_,), _arithmetic("and_"))
+_define((operator.eq,), _comparison("=="), types.int64)
 _define((operator.lt,), _comparison("<"), types.int64)
 _define((operator.le,), _comparison("<="), types.int64)
 

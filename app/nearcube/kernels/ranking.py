@@ -12,8 +12,8 @@ import numpy as np
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
 from nearcube.kernels.copies import LEAST_ERROR, copy_at, facts_of, make_copy, prefetch_copy, square_length
 from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
-from nearcube.kernels.lanes import LANES, load, splat, to_doubles, total
-from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FACTS_SIZE, FAR, L2, SQUARE, UNIT, segment_at
+from nearcube.kernels.lanes import LANES, load, splat, store, to_doubles, total, where
+from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, SQUARE, UNIT, segment_at
 from nearcube.kernels.memory import (
     BYTES,
     DOUBLES,
@@ -57,6 +57,8 @@ RANKING = Struct(
     bound=float,
     # The best `floor` are followed even beyond `outer`, since probing was calibrated on them.
     floor=int,
+    # The k best by score plus slack, in order, and the cost at which probing found each. Unused
+    # scores are inf, and the one before the first is -inf.
     best=INTS,
     best_scores=FLOATS,
     best_times=FLOATS,
@@ -75,13 +77,19 @@ def whole_lines(size: int) -> int:
 
 
 @inline
+def _best_room(k: int) -> int:
+    """Whole vectors for k, after one more that a shift can read from."""
+    return (k + 2 * LANES - 1) // LANES * LANES
+
+
+@inline
 def _waiting_room(k: int) -> int:
     return 4 * k + 240
 
 
 @inline
 def ranking_size(width: int, k: int) -> int:
-    return whole_lines(whole_lines(_RANKING_SIZE) + 5 * width + FACTS_SIZE + 12 * (k + 1) + 8 * _waiting_room(k))
+    return whole_lines(whole_lines(_RANKING_SIZE) + 5 * width + LINE + 12 * _best_room(k) + 8 * _waiting_room(k))
 
 
 @kernel
@@ -95,22 +103,18 @@ def start_ranking(
     ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
     ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
     ranking.copy = as_bytes(advance(ranking.values, width))
-    ranking.best = as_ints(advance(ranking.copy, width + FACTS_SIZE))
-    ranking.best_scores = as_floats(advance(ranking.best, k + 1))
-    ranking.best_times = advance(ranking.best_scores, k + 1)
-    ranking.waiting_scores = advance(ranking.best_times, k + 1)
+    ranking.best = as_ints(advance(ranking.copy, width + 2 * LINE))
+    ranking.best_scores = as_floats(advance(ranking.best, _best_room(k)))
+    ranking.best_times = advance(ranking.best_scores, _best_room(k))
+    ranking.waiting_scores = advance(ranking.best_times, _best_room(k) - LANES)
     ranking.waiting = as_ints(advance(ranking.waiting_scores, _waiting_room(k)))
     return ranking
 
 
-@kernel
+@inline
 def _tighten(ranking: Record) -> None:
-    bound, count = ranking.outer, ranking.best_count
-    if ranking.floor:
-        bound = max(bound, ranking.best_scores[ranking.floor - 1]) if count >= ranking.floor else FAR
-    if count == ranking.k:
-        bound = min(bound, ranking.best_scores[count - 1])
-    ranking.bound = bound
+    scores = ranking.best_scores
+    ranking.bound = bound = min(max(ranking.outer, scores[ranking.floor - 1]), scores[ranking.k - 1], FAR)
     if ranking.squares:
         ranking.lever = math.sqrt(max(bound, 0.0))
 
@@ -135,6 +139,9 @@ def enter_segment(ranking: Record, view: Record, floor: int) -> None:
     metric, query = segment.metric, ranking.query
     ranking.segment, ranking.floor, ranking.squares = view.segment, floor, metric != DOT
     ranking.best_count, ranking.waiting_count, ranking.time = 0, 0, 0.0
+    ranking.best_scores[-1] = -math.inf
+    for start in range(0, ranking.k, LANES):
+        store(ranking.best_scores, start, splat(np.float32(math.inf)))
     gain = 1.0 if metric == L2 else 1 / math.sqrt(ranking.query_square or 1.0)
     make_copy(segment, query, gain, ranking.squares, ranking.values, ranking.copy)
     # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
@@ -227,6 +234,28 @@ def settle(ranking: Record) -> None:
     _update_outer(ranking)
 
 
+@inline
+def _insert_best(ranking: Record, position: int, score: float) -> bool:
+    """Put a point in order among the best, unless it is there: a point in two buckets comes twice."""
+    best, scores, times = ranking.best, ranking.best_scores, ranking.best_times
+    first = last = min(ranking.best_count, ranking.k - 1) // LANES * LANES
+    while first and scores[first - 1] >= score:
+        first -= LANES
+    for start in range(first, last + 1, LANES):
+        if (load(best, start) == position) & (load(scores, start) == score):
+            return False
+    # Whole vectors move up a lane, since a loop over single places would end on a mispredicted branch.
+    for start in range(last, first - 1, -LANES):
+        kept = load(scores, start) <= score
+        fresh = (kept << 1 | (scores[start - 1] <= score)) & ~kept
+        store(best, start, where(kept, load(best, start), where(fresh, position, load(best, start - 1))))
+        store(times, start, where(kept, load(times, start), where(fresh, ranking.time, load(times, start - 1))))
+        store(scores, start, where(kept, load(scores, start), where(fresh, score, load(scores, start - 1))))
+    ranking.best_count = min(ranking.best_count + 1, ranking.k)
+    _tighten(ranking)
+    return True
+
+
 @kernel
 def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
     """Take in a candidate whose score, less its slack, meets the bound."""
@@ -237,24 +266,9 @@ def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
     error = facts[ERROR] + ranking.own_error
     lever = math.sqrt(max(score, 0.0)) if ranking.squares else ranking.lever
     slack = error * (ranking.trust * lever + 1.1 * ranking.squares * error)
-    best, scores, times, count = ranking.best, ranking.best_scores, ranking.best_times, ranking.best_count
     high = np.float32(score + slack)
-    if count < ranking.k or high <= scores[count - 1]:
-        place, span = 0, count
-        while span > 1:
-            half = span // 2
-            place, span = place + half * (scores[place + half - 1] < high), span - half
-        place += span and scores[place] < high
-        # A point in two buckets comes twice, with the same score.
-        while place < count and scores[place] == high:
-            if best[place] == position:
-                return
-            place += 1
-        for later in range(count, place, -1):
-            best[later], scores[later], times[later] = best[later - 1], scores[later - 1], times[later - 1]
-        best[place], scores[place], times[place] = position, high, ranking.time
-        ranking.best_count = min(count + 1, ranking.k)
-        _tighten(ranking)
+    if high <= ranking.best_scores[ranking.k - 1] and not _insert_best(ranking, position, high):
+        return
     ranking.waiting[ranking.waiting_count] = position
     ranking.waiting_scores[ranking.waiting_count] = score - slack
     ranking.waiting_count += 1
