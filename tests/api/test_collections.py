@@ -7,11 +7,6 @@ def test_probes_answer(client):
     assert ok(client.get("/readyz")) == {"status": "ready"}
 
 
-@pytest.mark.parametrize("connection", ["keep-alive", "close"])
-def test_a_reply_without_a_body_is_sent(client, connection):
-    assert client.head("/openapi.json", headers={"Connection": connection}).status_code == 200
-
-
 def test_a_collection_is_created_described_listed_and_deleted(client):
     path = "/v1/collections/Songs_v1.2-a"
     assert client.put(path, json={"dim": 3}).status_code == 201

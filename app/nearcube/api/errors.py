@@ -23,6 +23,7 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (errors.DiskFullError, 507, "disk_full"),
     (errors.StorageError, 503, "storage_failure"),
 ]
+_MOST_FAULTS_READ = 10_000
 _CODES = {413: "body_too_large"}
 _MESSAGES = {404: "there is no such route; /docs lists them", 405: "this route does not take that method"}
 _WORDING = {
@@ -46,7 +47,9 @@ class ErrorReply(BaseModel):
 
 
 def error_response(error: Exception) -> Response:
-    if isinstance(error, ValidationError):
+    if isinstance(error, ValidationError) and error.error_count() > _MOST_FAULTS_READ:
+        error = errors.InvalidInputError(f"the body has {error.error_count():,} unknown or bad fields")
+    elif isinstance(error, ValidationError):
         error = errors.InvalidInputError(_explain(error.errors(include_url=False, include_input=False)))
     elif isinstance(error, RequestValidationError):
         error = errors.InvalidInputError(_explain([{**entry, "loc": entry["loc"][1:]} for entry in error.errors()]))

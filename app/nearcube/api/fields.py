@@ -57,9 +57,9 @@ def _vector_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
 
 def _id_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     text = core_schema.str_schema(min_length=1, max_length=MAX_ID_LENGTH, strict=True)
-    number = core_schema.no_info_after_validator_function(str, core_schema.int_schema(strict=True))
+    spelt = core_schema.no_info_after_validator_function(str, core_schema.int_schema(strict=True))
     return core_schema.union_schema(
-        [text, number],
+        [text, core_schema.chain_schema([spelt, text])],
         mode="left_to_right",
         custom_error_type="id_type",
         custom_error_message=f"should be an integer, or a string of 1 to {MAX_ID_LENGTH:,} characters",

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nearcube.api import limits
 from nearcube.api.access import Access, is_public
 from nearcube.api.errors import error_response
+from nearcube.api.protocol import leave_short_cut
 from nearcube.api.routing import COLLECTIONS, parse_body
 from nearcube.collection.catalog import Catalog
 from nearcube.collection.collection import Collection
@@ -80,9 +81,10 @@ class _Exchange:
             self._start = message
             return
         body = message.get("body", b"")
-        if len(body) > PIECE_BYTES and not self.answered and not self._hold(len(body)):
-            # Only reads have large replies, so nothing has been changed.
-            return await error_response(UnavailableError(_BUSY))({"type": "http"}, self._receive, self.send)
+        if len(body) > PIECE_BYTES and not self.answered:
+            await leave_short_cut()
+            if not self._hold(len(body)):  # Only reads have large replies, so nothing has been changed.
+                return await error_response(UnavailableError(_BUSY))({"type": "http"}, self._receive, self.send)
         if self._start is not None:
             start, self._start, self.answered = self._start, None, True
             await self._send(start)

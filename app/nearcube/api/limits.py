@@ -1,6 +1,7 @@
 """What the HTTP interface refuses. docs/api.md lists the same figures."""
 
 MAX_BODY_BYTES = 64 << 20
+MAX_HEAD_BYTES = 64 << 10
 MAX_BATCH = 10_000
 MAX_ID_LENGTH = 2048
 MAX_PROJECTED_NUMBERS = 10_000_000

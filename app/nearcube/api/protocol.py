@@ -1,46 +1,101 @@
-"""uvicorn's HTTP protocol, made to send a reply's head and body together.
+"""uvicorn's HTTP protocol, with a short cut for a search that arrives in one piece.
 
-Sent apart, they take two system calls and wake the client twice, which adds a sixth to a search.
+uvicorn gives each request a task, and sends a reply's head and body in separate system calls, which together take
+longer than a search. Here the application is run on the spot instead. If it has to wait for anything, it is dropped,
+which a search can bear, and the request takes uvicorn's usual way.
 """
 
 import asyncio
-from typing import Any, cast
+import re
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Message
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from nearcube.api.limits import MAX_HEAD_BYTES
+from nearcube.api.routing import COLLECTIONS, SMALL_BODY_BYTES
+from nearcube.storage.folder import NAME_PATTERN
+
+_SEARCH = re.compile(f"{COLLECTIONS}/{NAME_PATTERN}/search".encode())
 
 
-class _JoiningTransport:
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self.is_closing = transport.is_closing
+async def leave_short_cut() -> None:
+    """A search must await this before it starts other work to wait for, or that work would be done twice."""
+    await asyncio.sleep(0)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
 
-    def write(self, data: bytes) -> None:
-        if not self._head and data.startswith(b"HTTP/1.1 200 "):
-            self._head = data
+class ShortCutProtocol(HttpToolsProtocol):
+    # The body so far of a request that uvicorn has not been told about.
+    _held: bytes | None = None
+    # How much has come of a head that is not yet complete. uvicorn would keep any amount.
+    _head_size: int | None = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_size is not None:
+            self._head_size += len(data)
+        super().data_received(data)
+        if self._held is not None:
+            self._hand_over(self._held)
+        elif self._head_size and self._head_size > MAX_HEAD_BYTES:
+            self.send_400_response(f"The URL and headers pass the limit of {MAX_HEAD_BYTES >> 10} KiB.")
+
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        parser = self.parser
+        if (
+            _SEARCH.fullmatch(self.url)
+            and parser.get_method() == b"POST"
+            and parser.get_http_version() == "1.1"
+            and parser.should_keep_alive()
+            and not (parser.should_upgrade() or self.access_log or self.flow.write_paused)
+            and (self.cycle is None or self.cycle.response_complete)
+        ):
+            self._held = b""
         else:
-            self._transport.write(self._head + data)
-            self._head = b""
+            super().on_headers_complete()
 
-    def flush(self) -> None:
-        """Send a head that no body followed."""
-        if self._head:
-            self.write(b"")
+    def on_body(self, body: bytes) -> None:
+        if self._held is None:
+            super().on_body(body)
+        else:
+            self._held += body
 
-    def close(self) -> None:
-        if not self.is_closing():
-            self.flush()
-        self._transport.close()
+    def on_message_complete(self) -> None:
+        self._head_size = 0
+        if self._held is not None:
+            if len(self._held) <= SMALL_BODY_BYTES and self._answer(self._held):
+                self._held = None
+                self.on_response_complete()
+                return
+            self._hand_over(self._held)
+        super().on_message_complete()
 
+    def _hand_over(self, body: bytes) -> None:
+        self._held = None
+        super().on_headers_complete()
+        super().on_body(body)
 
-class JoiningProtocol(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._joiner = _JoiningTransport(transport)
-        super().connection_made(cast(asyncio.Transport, self._joiner))
+    def _answer(self, body: bytes) -> bool:
+        """Run the application and send its reply, unless it starts to wait."""
+        pieces: list[bytes] = []
 
-    def on_response_complete(self) -> None:
-        self._joiner.flush()
-        super().on_response_complete()
+        async def receive() -> Message:
+            return {"type": "http.request", "body": body, "more_body": False}
+
+        async def send(message: Message) -> None:
+            if "status" in message:
+                headers = b"\r\n".join(map(b": ".join, message["headers"]))
+                pieces.extend((STATUS_LINE[message["status"]], headers, b"\r\n\r\n"))
+            else:
+                pieces.append(message["body"])
+
+        scope: Any = self.scope
+        scope.update(method="POST", path=self.url.decode(), raw_path=self.url, query_string=b"")
+        running = self.app(scope, receive, send)
+        try:
+            running.send(None)
+        except StopIteration:
+            self.transport.write(b"".join(pieces))
+            return True
+        running.close()
+        return False

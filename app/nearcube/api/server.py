@@ -11,7 +11,7 @@ import uvicorn
 from nearcube.api import process
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
-from nearcube.api.protocol import JoiningProtocol
+from nearcube.api.protocol import ShortCutProtocol
 from nearcube.collection.catalog import Catalog
 from nearcube.errors import NearcubeError
 
@@ -36,7 +36,7 @@ def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log
     config = uvicorn.Config(
         create_app(catalog, access),
         workers=1,
-        http=JoiningProtocol,
+        http=ShortCutProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

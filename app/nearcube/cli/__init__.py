@@ -21,5 +21,5 @@ app.command()(backups.restore)
 def main() -> None:
     try:
         app(prog_name="nearcube")
-    except NearcubeError as error:
+    except (NearcubeError, OSError) as error:
         sys.exit(f"nearcube: {error}")

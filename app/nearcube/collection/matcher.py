@@ -54,13 +54,14 @@ class Matcher:
         found = [np.empty(0, np.int64)]
         while low < high:
             end = min(high, (low // BLOCK_ROWS + 1) * BLOCK_ROWS)
-            page = self._page(low // BLOCK_ROWS, fields)
-            if low < page.high:
-                found.append(page.matching(tree, low, min(end, page.high)))
-            if end > page.high:
-                start = max(low, page.high)
-                found.append(self._read(start, end, fields).matching(tree, start, end))
-                page.waste += end - start
+            page = self._page(low // BLOCK_ROWS, fields, end - low)
+            split = min(end, max(low, page.high)) if page else low
+            if page:
+                page.waste += end - split
+                if low < split:
+                    found.append(page.matching(tree, low, split))
+            if split < end:
+                found.append(self._read(split, end, fields).matching(tree, split, end))
             low = end
         return np.concatenate(found)
 
@@ -74,15 +75,20 @@ class Matcher:
                     if _is_spent(page):
                         self._pages.pop(block, None)
 
-    def _page(self, block: int, fields: set[Field]) -> _Page:
+    def _page(self, block: int, fields: set[Field], wanted: int) -> _Page | None:
+        """The block's page, if it has the fields or is worth building for a search that wants so many rows."""
         page = self._pages.get(block)
-        if page and not _is_spent(page) and fields <= page.columns.keys():
-            return page
+        usable = page if page and fields <= page.columns.keys() else None
+        if usable and not _is_spent(usable):
+            return usable
+        low = block * BLOCK_ROWS
+        high = min(low + BLOCK_ROWS, self._store.next_row)
+        if 4 * wanted < high - low:
+            return usable  # A search that asks about a few new rows may be holding up the event loop.
         with self._building:
             page = self._pages.get(block)
             if page is None or _is_spent(page):
-                low = block * BLOCK_ROWS
-                page = self._read(low, min(low + BLOCK_ROWS, self._store.next_row), fields)
+                page = self._read(low, high, fields)
             elif missing := fields - page.columns.keys():
                 kept = [*list(page.columns)[-FIELDS_KEPT:], *(fields - missing)]
                 old, page = page, self._read(page.low, page.high, missing)

@@ -133,27 +133,32 @@ async def upsert_points(collection: TheCollection, body: UpsertBody) -> Response
 
 
 @router.post(f"{POINTS}/get", response_model=Found)
-def get_points(collection: TheCollection, body: GetBody) -> Response:
+async def get_points(collection: TheCollection, body: GetBody) -> Response:
     """Those of the points that exist, in the order asked for."""
-    return Encoded(b'{"points":[%b]}' % encode_points(collection.get(body.ids, include_of(body.include))))
+    points = await asyncio.to_thread(lambda: encode_points(collection.get(body.ids, include_of(body.include))))
+    return Encoded(b'{"points":[%b]}' % points)
 
 
 @router.get(POINT, response_model=Point)
-def get_point(collection: TheCollection, point_id: IdInPath) -> Response:
+async def get_point(collection: TheCollection, point_id: IdInPath) -> Response:
     """One point, with its vector as it was sent, in float32."""
-    points = collection.get([point_id], Include(vector=True))
+    points = await asyncio.to_thread(collection.get, [point_id], Include(vector=True))
     if not points.ids:
         raise no_such_point(point_id)
     return Encoded(encode_points(points))
 
 
 @router.get(POINTS, response_model=Page)
-def list_points(collection: TheCollection, query: Annotated[PageQuery, Query()]) -> Response:
+async def list_points(collection: TheCollection, query: Annotated[PageQuery, Query()]) -> Response:
     """The points in order of id, a page at a time."""
     after, tree = _read_cursor(query.cursor), _read_filter(query.filter)
-    points, last = collection.page(after, query.limit, tree, include_of(query.include))
-    cursor = b"null" if last is None else b'"%b"' % base64.urlsafe_b64encode(last.encode()).rstrip(b"=")
-    return Encoded(b'{"points":[%b],"cursor":%b}' % (encode_points(points), cursor))
+
+    def answer() -> bytes:
+        points, last = collection.page(after, query.limit, tree, include_of(query.include))
+        cursor = b"null" if last is None else b'"%b"' % base64.urlsafe_b64encode(last.encode()).rstrip(b"=")
+        return b'{"points":[%b],"cursor":%b}' % (encode_points(points), cursor)
+
+    return Encoded(await asyncio.to_thread(answer))
 
 
 @router.patch(POINT, response_model=Point)

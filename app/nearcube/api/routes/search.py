@@ -1,16 +1,19 @@
 """Nearest-neighbour search, and a look at where a vector lands."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
 from nearcube.api.fields import Batch, Body, FilterDocument, Parts, PointId, Vector, as_matrix, as_vector, include_of
+from nearcube.api.protocol import leave_short_cut
 from nearcube.api.replies import Encoded, encode_hits, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
 from nearcube.collection.filters import parse_filter
-from nearcube.collection.records import Search
+from nearcube.collection.records import Hits, Search
 from nearcube.errors import InvalidInputError, InvalidVectorError
 from nearcube.index import Placement
 from nearcube.settings import DEFAULT_RECALL, MAX_K
@@ -79,15 +82,13 @@ class Answers(BaseModel):
 @router.post(f"{COLLECTION}/search", response_model=Answer)
 async def search(collection: TheCollection, body: SearchBody) -> Response:
     """The nearest points, nearest first, with exact distances."""
-    options, point_id = body.to_search(), body.id
-    if point_id is not None:
-        return Encoded(await asyncio.to_thread(lambda: encode_hits(collection.search_near(point_id, options))))
-    vector = as_vector(body.vector or b"", collection.settings.dim)
+    options = body.to_search()
     try:
+        if body.id is not None:
+            return await _on_thread(partial(collection.search_near, body.id, options))
+        vector = as_vector(body.vector or b"", collection.settings.dim)
         hits = collection.search_quickly(vector, options)
-        if hits is not None:
-            return Encoded(encode_hits(hits))
-        return Encoded(await asyncio.to_thread(lambda: encode_hits(collection.search(vector, options))))
+        return Encoded(encode_hits(hits)) if hits else await _on_thread(partial(collection.search, vector, options))
     except InvalidVectorError as error:
         raise InvalidInputError(f"vector {error.problem}") from None
 
@@ -110,3 +111,8 @@ async def search_batch(collection: TheCollection, body: BatchBody) -> Response:
 def hash_vector(collection: TheCollection, body: HashBody) -> Response:
     """A vector's place in each cube, and its bucket."""
     return reply(collection.hash(as_vector(body.vector, collection.settings.dim)))
+
+
+async def _on_thread(find: Callable[[], Hits]) -> Response:
+    await leave_short_cut()
+    return Encoded(await asyncio.to_thread(lambda: encode_hits(find())))
