@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from serving import ids_of, ok, refusal
 
@@ -74,3 +77,29 @@ def test_the_textbook_cube_is_a_setting(create, rng):
 def test_unknown_routes_and_methods_use_the_error_form(client):
     assert "route" in refusal(client.get("/v2/nothing"), 404)
     assert "method" in refusal(client.post("/v1/collections"), 405)
+
+
+def test_deleting_a_collection_in_use_gives_its_users_404(server, client):
+    collection, done = server.create(1), threading.Event()
+    calls = [
+        ("points", {"points": [{"id": "a", "vector": [1], "metadata": {"n": 1}}]}),
+        ("search", {"id": "a", "filter": {"n": 1}}),
+        ("search", {"vector": [1]}),
+        ("points/delete", {"filter": {"n": 2}}),
+    ]
+
+    def keep_calling(action, body):
+        statuses = set()
+        while not done.is_set():
+            statuses.add(collection.post(action, body).status_code)
+        return statuses
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        users = [pool.submit(keep_calling, *call) for call in calls]
+        try:
+            for _ in range(20):
+                ok(client.delete(collection.path))
+                server.create(1, name=collection.name)
+        finally:
+            done.set()
+    assert set().union(*(user.result() for user in users)) <= {200, 404}

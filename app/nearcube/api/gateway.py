@@ -55,11 +55,11 @@ class _Exchange:
         while True:
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
-            pieces.append(message["body"])
+            pieces.append(message.get("body", b""))
             if not self._hold(len(pieces[-1])):
                 raise UnavailableError(_BUSY)
             _check_size(self._size)
-            if not message["more_body"]:
+            if not message.get("more_body"):
                 self._body = b"".join(pieces)
                 return self._body
             try:
