@@ -23,6 +23,8 @@ _REACHES = (64, 64, 128, 128, 256, 512)
 # The share of points that get a second cell, and how much that cell should lie aside from the first.
 _SPILLED = 0.7
 _ASIDE = 1.5
+# No query finds a point through a cell that costs this many times more than its own.
+_DEAREST_SPILL = 16
 # A wide cell holds fewer near points than its mean suggests, but more large products.
 _SPREAD_PENALTY = 0.5
 _RADIUS_BONUS = 0.3
@@ -86,7 +88,8 @@ def _nested_tables(segment: Segment, cubes: Cubes, held_out: NDArray[np.bool_]) 
     homes = [filing.homes + start for filing, start in zip(filings, starts, strict=False)]
     if len(filings) == 1:
         seconds, costs = _refile(copies, filing, _REACHES[-1], _ASIDE)
-        homes.append(np.where(costs < np.quantile(costs, _SPILLED, method="lower"), seconds, np.int32(-1)))
+        limit = min(np.quantile(costs, _SPILLED, method="lower"), _DEAREST_SPILL)
+        homes.append(np.where(costs < limit, seconds, np.int32(-1)))
     means, spreads = np.concatenate([f.means for f in filings]), np.concatenate([f.spreads for f in filings])
     penalties = -_RADIUS_BONUS * np.sqrt(spreads) if space.metric == "dot" else _SPREAD_PENALTY * spreads
     return homes, {
