@@ -29,6 +29,14 @@ class ConflictError(NearcubeError):
     """The name is taken by a collection with other settings."""
 
 
+class AccessError(NearcubeError):
+    """The API key is missing or wrong, or may not do this."""
+
+
+class MissingExtraError(NearcubeError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class UnavailableError(NearcubeError):
     """The service cannot do this now, and trying again later may work."""
 

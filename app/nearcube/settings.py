@@ -1,5 +1,6 @@
 """The settings and limits that every layer shares. Importing this loads no compiler."""
 
+import ipaddress
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -31,6 +32,13 @@ def check_choice(name: str, value: object, choices: object) -> None:
     """Refuse a value that is not among those of a `Literal` type."""
     if value not in get_args(choices):
         raise InvalidInputError(f"{name} should be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() in ("localhost", "localhost.")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Who may do what: API keys or, on a server without one, only programs and pages on this machine."""
 
 import hmac
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from starlette.exceptions import HTTPException
+
+from nearcube.settings import is_loopback
 
 # These hold no data, and probes and browsers ask for them without a key.
 PUBLIC_PATHS = re.compile(r"/healthz|/readyz|/docs|/openapi\.json")
@@ -18,13 +19,6 @@ _HOST = re.compile(rb"(?:\[(.+)\]|([^:]+))(?::\d+)?")
 
 def is_public(method: str, path: str) -> bool:
     return method in ("GET", "HEAD") and PUBLIC_PATHS.fullmatch(path) is not None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() in ("localhost", "localhost.")
 
 
 @lru_cache(64)

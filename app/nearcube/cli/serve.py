@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from nearcube.errors import InvalidInputError
+from nearcube.settings import is_loopback
 
 DEFAULT_DATA = Path("nearcube-data")
 DataOption = Annotated[Path, Option(envvar="NEARCUBE_DATA", help="The data folder.")]
@@ -32,7 +33,7 @@ def serve(
     ] = False,
 ) -> None:
     """Start the service."""
-    from nearcube.api.access import Access, is_loopback
+    from nearcube.api.access import Access
 
     api_key, read_key = api_key.strip(), read_key.strip()
     if not api_key and not (make_key and not memory):

@@ -1,7 +1,7 @@
 """Metadata as it is stored, patched, and seen by filters."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -21,11 +21,11 @@ _ISO_DATE = re.compile(
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def encode(metadata: Metadata | None) -> bytes:
-    """Compact JSON, with integers of any size kept exact."""
+def encode(metadata: Mapping[str, Any] | None, fallback: Callable[[Any], Any] | None = None) -> bytes:
+    """Compact JSON, with integers of any size kept exact. `fallback` converts values of other types."""
     if not metadata:
         return b"{}"
-    encoded = to_json(metadata)
+    encoded = to_json(metadata, fallback=fallback)
     if len(encoded) > MAX_METADATA_BYTES:
         raise InvalidInputError(f"metadata takes {len(encoded):,} bytes, and the limit is {MAX_METADATA_BYTES:,}")
     if b"NaN" in encoded or b"Infinity" in encoded:

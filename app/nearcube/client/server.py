@@ -1,0 +1,137 @@
+"""The calls on a server as a whole."""
+
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any, Generic, Self, TypeVar
+from urllib.parse import urlencode
+
+import httpx
+import numpy as np
+
+from nearcube.client import encoding
+from nearcube.client.calls import Awaiting, Blocking, Steps, operation
+from nearcube.client.collection import AsyncCollection, Collection, path_of
+from nearcube.client.results import Projection, Summary
+from nearcube.client.wire import Wire
+from nearcube.errors import UnavailableError
+from nearcube.settings import Cube, Metric, is_loopback
+
+Handle = TypeVar("Handle", Collection, AsyncCollection)
+
+# Under the server's own time-out, so that it seldom closes a connection that is about to be used.
+KEEP_ALIVE_SECONDS = 60
+
+
+class _Calls(Generic[Handle]):
+    _new_http: Callable[..., Any]
+    _new_handle: type[Handle]
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 300,
+        retries: int = 3,
+        verify: ssl.SSLContext | bool = True,
+    ) -> None:
+        """`url` and `api_key` default to NEARCUBE_URL and NEARCUBE_API_KEY. Nothing is sent until the first call."""
+        self._wire = wire = Wire(url, api_key, timeout, retries)
+        self._http = type(self)._new_http(
+            # Plain HTTP needs no certificates, and loading them is slow. This context trusts none.
+            verify=verify if wire.base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            # A proxy named in the environment would get the key, and could not reach this machine's server.
+            trust_env=not is_loopback(wire.base.host),
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_SECONDS),
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} at {self._wire.url}>"
+
+    def collection(self, name: str) -> Handle:
+        """A handle on a collection. Whether it exists shows at the first call."""
+        return self._new_handle(self._http, self._wire, name)
+
+    @operation
+    def create_collection(
+        self,
+        /,
+        name: str,
+        dim: int,
+        metric: Metric = "cosine",
+        *,
+        cube: Cube | Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Steps[Handle]:
+        """Create a collection, or open one that has the same settings. `sparse=True` is among the further ones."""
+        body = {"dim": dim, "metric": metric, "cube": asdict(cube) if isinstance(cube, Cube) else cube, **settings}
+        yield from self._wire.call("PUT", path_of(name), body)
+        return self.collection(name)
+
+    @operation
+    def list_collections(self) -> Steps[list[Summary]]:
+        found: list[Summary] = (yield from self._wire.call("GET", "/v1/collections"))["collections"]
+        return found
+
+    @operation
+    def delete_collection(self, name: str) -> Steps[None]:
+        """Delete a collection and all its points."""
+        yield from self._wire.call("DELETE", path_of(name), repeatable=False)
+
+    @operation
+    def is_ready(self) -> Steps[bool]:
+        """Whether the server answers, and has finished starting. It is asked once."""
+        try:
+            yield from self._wire.call("GET", "/readyz", once=True)
+        except UnavailableError:
+            return False
+        return True
+
+    @operation
+    def projection_dimension(self, points: int, epsilon: float, *, never_shrink: bool = False) -> Steps[int]:
+        """The dimension that keeps squared distances among so many points within `epsilon`."""
+        query = urlencode({"points": points, "epsilon": epsilon, "never_shrink": never_shrink})
+        dim: int = (yield from self._wire.call("GET", f"/v1/projections/dimension?{query}"))["dim"]
+        return dim
+
+    @operation
+    def project(self, /, vectors: encoding.VectorsLike, dim: int | None = None, **options: Any) -> Steps[Projection]:
+        """Project vectors at random, in one request. The options are those of POST /v1/projections."""
+        matrix = encoding.as_matrix(vectors)
+        body = {"vectors": encoding.encode_vectors(matrix), "dim": dim, **options}
+        if hasattr(vectors, "shape"):
+            body.setdefault("input_dim", vectors.shape[-1])
+        reply = yield from self._wire.call("POST", "/v1/projections", body)
+        reply["vectors"] = np.array(reply["vectors"], np.float32)
+        return Projection(*map(reply.get, Projection.__match_args__))
+
+
+class Client(_Calls[Collection], Blocking):
+    """A connection to a Nearcube server. Threads may share one."""
+
+    _new_http, _new_handle = httpx.Client, Collection
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Calls[AsyncCollection], Awaiting):
+    """`Client` for asyncio: the same calls, as coroutines."""
+
+    _new_http, _new_handle = httpx.AsyncClient, AsyncCollection
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

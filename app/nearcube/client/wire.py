@@ -1,0 +1,122 @@
+"""One call to the server: its request, its retries, and its failures as exceptions."""
+
+import os
+import random
+import time
+from functools import lru_cache
+from typing import Any
+
+import httpx
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from nearcube import errors
+from nearcube.client.calls import Steps
+from nearcube.client.encoding import plain
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+CONNECT_SECONDS = 10
+FIRST_PAUSE = 0.2
+# httpcore copies what is left of a piece after every partial send.
+PIECE_BYTES = 256 << 10
+
+_BY_STATUS: dict[int, type[errors.NearcubeError]] = {
+    401: errors.AccessError,
+    403: errors.AccessError,
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+    413: errors.InvalidInputError,
+    422: errors.InvalidInputError,
+    **dict.fromkeys((408, 429, 502, 503, 504), errors.UnavailableError),
+    507: errors.DiskFullError,
+}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+
+
+class _Pieces(httpx.ByteStream):
+    def __iter__(self) -> Any:
+        return (self._stream[start : start + PIECE_BYTES] for start in range(0, len(self._stream), PIECE_BYTES))
+
+
+class Wire:
+    def __init__(self, url: str | None, api_key: str | None, timeout: float, retries: int) -> None:
+        url = url or os.environ.get("NEARCUBE_URL") or DEFAULT_URL
+        try:
+            self.base = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise errors.InvalidInputError(f"the URL should be like {DEFAULT_URL}: {error}") from None
+        if self.base.scheme not in ("http", "https") or not self.base.host:
+            raise errors.InvalidInputError(f"the URL should be like {DEFAULT_URL}")
+        self.url = str(self.base.copy_with(userinfo=b"")).rstrip("/")
+        self._headers = [(b"host", self.base.netloc), (b"content-type", b"application/json")]
+        if key := (os.environ.get("NEARCUBE_API_KEY", "") if api_key is None else api_key).strip():
+            if not key.isprintable():
+                raise errors.InvalidInputError("the API key should be one line of printable characters")
+            self._headers.append((b"authorization", f"Bearer {key}".encode()))
+        self._extensions = {"timeout": httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)).as_dict()}
+        self._timeout, self._retries = timeout, retries
+        # Parsing a URL takes as long as a search.
+        self._locate = lru_cache(256)(lambda path: httpx.URL(f"{str(self.base).rstrip('/')}{path}"))
+
+    def call(
+        self, method: str, path: str, body: object = None, *, repeatable: bool = True, once: bool = False
+    ) -> Steps[Any]:
+        """The reply's JSON. A call that is not `repeatable` is sent again only if it certainly had no effect."""
+        request = self._request(method, path, body)
+        failures, deadline = 0, time.monotonic() + self._timeout
+        while True:
+            outcome = yield request
+            if isinstance(outcome, httpx.Response) and outcome.is_success:
+                return self._read(outcome)
+            error, untouched = self._judge(outcome)
+            if once or not self._retries:
+                raise error
+            if untouched and (pause := _asked_pause(outcome)) and time.monotonic() + pause < deadline:
+                yield pause * random.uniform(1, 1.25)
+                continue
+            # After a time-out the server is probably still at work, and asking again would add to it.
+            passing = isinstance(error, errors.UnavailableError) and not isinstance(outcome, httpx.ReadTimeout)
+            if failures >= self._retries or not (untouched or (passing and repeatable)):
+                raise error
+            yield FIRST_PAUSE * 2**failures * random.uniform(0.75, 1.25)
+            failures += 1
+
+    def _request(self, method: str, path: str, body: object) -> httpx.Request:
+        try:
+            url = self._locate(path)
+            content = body if isinstance(body, bytes) else b"" if body is None else to_json(body, fallback=plain)
+        except (httpx.InvalidURL, PydanticSerializationError) as error:
+            raise errors.InvalidInputError(f"the request cannot be sent: {error}") from None
+        headers = [*self._headers, (b"content-length", b"%d" % len(content))]
+        return httpx.Request(method, url, headers=headers, stream=_Pieces(content), extensions=self._extensions)
+
+    def _read(self, response: httpx.Response) -> Any:
+        try:
+            return from_json(response.content)
+        except ValueError:
+            raise errors.NearcubeError(f"{self.url} did not answer in JSON; is it a Nearcube server?") from None
+
+    def _judge(self, outcome: httpx.Response | httpx.RequestError) -> tuple[errors.NearcubeError, bool]:
+        """The exception for a failure, and whether it is a passing one that certainly changed nothing."""
+        error: errors.NearcubeError
+        if isinstance(outcome, httpx.RequestError):
+            unsent, cause = isinstance(outcome, _NEVER_SENT), str(outcome) or type(outcome).__name__
+            hint = "; is `nearcube serve` running there?" if unsent else ""
+            error = errors.UnavailableError(f"no answer from {self.url} ({cause}){hint}")
+            error.__cause__ = outcome
+            return error, unsent
+        status = outcome.status_code
+        try:
+            problem = from_json(outcome.content)["error"]
+            code, message = problem["code"], problem["message"]
+        except (ValueError, KeyError, TypeError):
+            code, message = None, f"{self.url} answered {status} {outcome.reason_phrase}"
+        kind = errors.StorageError if code == "storage_failure" else _BY_STATUS.get(status, errors.NearcubeError)
+        error = kind(message)
+        if status >= 500 and "x-request-id" in outcome.headers:
+            error.add_note(f"The request's id in the server's log is {outcome.headers['x-request-id']}.")
+        return error, code == "unavailable" or status == 429
+
+
+def _asked_pause(outcome: object) -> float:
+    seconds = outcome.headers.get("retry-after", "") if isinstance(outcome, httpx.Response) else ""
+    return float(seconds) if seconds.isdecimal() else 0.0

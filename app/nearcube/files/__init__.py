@@ -1,0 +1,1 @@
+"""Reads points from files, and writes them back."""

@@ -1,0 +1,149 @@
+"""A LangChain vector store. Its async methods are LangChain's own, which run these on a thread."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from nearcube.client import Client, Hit, Point
+from nearcube.errors import InvalidInputError, NotFoundError
+from nearcube.extras import needs_extra
+from nearcube.settings import Metric
+
+with needs_extra("langchain", "langchain-core"):
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.vectorstores import VectorStore
+    from langchain_core.vectorstores.utils import maximal_marginal_relevance
+
+# For vectors of length 1, each of these is their cosine.
+_SIMILARITIES: dict[Metric, Callable[[float], float]] = {
+    "cosine": lambda distance: 1 - distance,
+    "l2": lambda distance: 1 - distance**2 / 2,
+    "dot": lambda distance: -distance,
+}
+
+
+class NearcubeVectorStore(VectorStore):
+    """Documents as the points of a collection, which the first write creates with `metric`, or else cosine.
+
+    A document's text is kept in its point's metadata, under `text_key`. Searches take the client's options,
+    such as `filter` and `recall`.
+    """
+
+    def __init__(
+        self,
+        collection: str,
+        embedding: Embeddings,
+        client: Client | None = None,
+        *,
+        metric: Metric | None = None,
+        text_key: str = "page_content",
+    ) -> None:
+        self._client = client or Client()
+        self.collection = self._client.collection(collection)
+        self._embedding, self._metric, self._text_key = embedding, metric, text_key
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self._embedding
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings,
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        collection: str = "langchain",
+        **options: Any,
+    ) -> Self:
+        store = cls(collection, embedding, **options)
+        store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    def add_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        **_: Any,
+    ) -> list[str]:
+        texts = list(texts)
+        metadatas, ids = metadatas or [{}] * len(texts), ids or [None] * len(texts)
+        if not len(texts) == len(metadatas) == len(ids):
+            raise InvalidInputError(f"there are {len(texts)} texts, {len(metadatas)} metadatas and {len(ids)} ids")
+        if any(self._text_key in metadata for metadata in metadatas):
+            raise InvalidInputError(f"the metadata key {self._text_key!r} is where the text goes; set another text_key")
+        if not texts:
+            return []
+        names = [str(uuid.uuid4()) if given is None else given for given in ids]
+        documents = [{**metadata, self._text_key: text} for metadata, text in zip(metadatas, texts, strict=True)]
+        vectors = self._embedding.embed_documents(texts)
+        self._prepare(len(vectors[0]))
+        self.collection.upsert(names, vectors, documents)
+        return names
+
+    def _prepare(self, dim: int) -> None:
+        try:
+            if self._metric in (self.collection.describe()["metric"], None):
+                return
+        except NotFoundError:
+            pass
+        self._client.create_collection(self.collection.name, dim, self._metric or "cosine")
+
+    def delete(self, ids: list[str] | None = None, **options: Any) -> bool:
+        """Delete by `ids` or by `filter`. With neither, it refuses rather than deletes everything."""
+        _unless_missing(lambda: [self.collection.delete(ids, **options)])
+        return True
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        return list(map(self._document, _unless_missing(lambda: self.collection.get(ids, include=["metadata"]))))
+
+    def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
+        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **options)
+
+    def similarity_search_by_vector(self, embedding: list[float], k: int = 4, **options: Any) -> list[Document]:
+        return list(map(self._document, self._search(embedding, k, **options)))
+
+    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> list[tuple[Document, float]]:
+        """The scores are distances: smaller is nearer."""
+        hits = self._search(self._embedding.embed_query(query), k, **options)
+        return [(self._document(hit), hit.distance) for hit in hits]
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
+    ) -> list[Document]:
+        vector = self._embedding.embed_query(query)
+        return self.max_marginal_relevance_search_by_vector(vector, k, fetch_k, lambda_mult, **options)
+
+    def max_marginal_relevance_search_by_vector(
+        self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
+    ) -> list[Document]:
+        hits = self._search(embedding, max(k, fetch_k), include=["metadata", "vector"], **options)
+        vectors: list[Any] = [hit.vector for hit in hits]
+        chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
+        return [self._document(hits[position]) for position in chosen]
+
+    def _select_relevance_score_fn(self) -> Callable[[float], float]:
+        metrics = _unless_missing(lambda: [self.collection.describe()["metric"]])
+        similarity = _SIMILARITIES[metrics[0] if metrics else "cosine"]
+        return lambda distance: min(max(similarity(distance), 0.0), 1.0)
+
+    def _search(self, vector: list[float], k: int, **options: Any) -> list[Hit]:
+        return _unless_missing(lambda: self.collection.search(vector, k, **options))
+
+    def _document(self, point: Point | Hit) -> Document:
+        metadata = point.metadata or {}
+        return Document(id=point.id, page_content=str(metadata.pop(self._text_key, "")), metadata=metadata)
+
+
+def _unless_missing(read: Callable[[], list[Any]]) -> list[Any]:
+    """Until the first write there is no collection, and the store is simply empty."""
+    try:
+        return read()
+    except NotFoundError:
+        return []

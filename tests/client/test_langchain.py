@@ -1,0 +1,71 @@
+import uuid
+from contextlib import suppress
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_tests.integration_tests import VectorStoreIntegrationTests
+
+from nearcube import Client
+from nearcube.errors import ConflictError, InvalidInputError, NotFoundError
+from nearcube.integrations.langchain import NearcubeVectorStore
+
+
+@pytest.fixture
+def place(server):
+    """A collection's name and its client."""
+    name = f"c{uuid.uuid4().hex}"
+    with Client(server.url) as client:
+        yield {"collection": name, "client": client}
+        with suppress(NotFoundError):
+            client.delete_collection(name)
+
+
+class TestStandardSuite(VectorStoreIntegrationTests):
+    @pytest.fixture
+    def vectorstore(self, place):
+        return NearcubeVectorStore(embedding=self.get_embeddings(), **place)
+
+
+class Compass(Embeddings):
+    def embed_query(self, text):
+        return {"north": [0, 1], "nearly north": [0.28, 0.96], "north-west": [-0.6, 0.8], "south": [0, -1]}[text]
+
+    def embed_documents(self, texts):
+        return list(map(self.embed_query, texts))
+
+
+TEXTS = ["north", "nearly north", "north-west", "south"]
+
+
+def texts_of(documents):
+    return [document.page_content for document in documents]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2", "dot"])
+def test_relevance_is_the_cosine_under_every_metric(place, metric):
+    NearcubeVectorStore.from_texts(TEXTS, Compass(), metric=metric, **place)
+    reopened = NearcubeVectorStore(embedding=Compass(), **place)
+    scores = [score for _, score in reopened.similarity_search_with_relevance_scores("north")]
+    assert scores == pytest.approx([1, 0.96, 0.8, 0], abs=1e-6)
+
+
+def test_retrievers_filter_and_diversify(place):
+    store = NearcubeVectorStore.from_texts(TEXTS, Compass(), [{"n": n} for n in range(4)], **place)
+    filtered = store.as_retriever(search_kwargs={"k": 1, "filter": {"n": {"$gte": 2}}})
+    assert texts_of(filtered.invoke("north")) == ["north-west"]
+    diverse = store.as_retriever(search_type="mmr", search_kwargs={"k": 2, "fetch_k": 3, "lambda_mult": 0.1})
+    assert texts_of(diverse.invoke("north")) == ["north", "north-west"]
+    store.delete(filter={"n": {"$lt": 3}})
+    assert texts_of(store.similarity_search("north")) == ["south"]
+
+
+def test_nothing_is_lost_by_a_careless_call(place):
+    store = NearcubeVectorStore.from_texts(TEXTS, Compass(), **place)
+    with pytest.raises(InvalidInputError, match="ids or filter"):
+        store.delete()
+    with pytest.raises(InvalidInputError, match="text_key"):
+        store.add_documents([Document("north", metadata={"page_content": "mine"})])
+    with pytest.raises(ConflictError, match="metric"):
+        NearcubeVectorStore.from_texts(TEXTS, Compass(), metric="l2", **place)
+    assert store.collection.count() == 4
