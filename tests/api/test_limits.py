@@ -28,6 +28,12 @@ def test_a_large_body_of_undeclared_size_is_refused(client, create):
     assert "64 MiB" in refusal(client.post(f"{create(1).path}/points/delete", content=pieces), 413)
 
 
+def test_a_body_of_too_many_tiny_values_is_refused(create):
+    collection = create(1)
+    for value, limit in [("[],", 2_000_000), ("0,", 16_000_000)]:
+        assert f"limit of {limit:,}" in refusal(collection.post("points", f'{{"points": [{value * (limit + 1)}0]}}'))
+
+
 def test_a_large_batch_is_refused(create):
     collection = create(1)
     assert "at most 10000" in refusal(collection.post("points", {"points": [{"id": 1, "vector": [1]}] * 10_001}))

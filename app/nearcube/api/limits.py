@@ -1,6 +1,8 @@
 """What the HTTP interface refuses. docs/api.md lists the same figures."""
 
 MAX_BODY_BYTES = 64 << 20
+MAX_BODY_VALUES = 16_000_000
+MAX_BODY_CONTAINERS = 2_000_000
 MAX_HEAD_BYTES = 64 << 10
 MAX_BATCH = 10_000
 MAX_ID_LENGTH = 2048

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from fastapi import APIRouter, Depends, Path
 from fastapi.routing import APIRoute
 from pydantic import BaseModel
@@ -14,8 +15,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from nearcube.api.errors import ErrorReply
+from nearcube.api.limits import MAX_BODY_CONTAINERS, MAX_BODY_VALUES
 from nearcube.collection.catalog import Catalog
 from nearcube.collection.collection import Collection
+from nearcube.errors import InvalidInputError
 from nearcube.storage.folder import NAME_PATTERN
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -40,7 +43,16 @@ async def parse_body(model: type[Model], body: bytes) -> Model:
     body = body.removeprefix(codecs.BOM_UTF8)
     if len(body) <= SMALL_BODY_BYTES:
         return model.model_validate_json(body)
-    return await asyncio.wrap_future(_parser.submit(model.model_validate_json, body))
+    return await asyncio.wrap_future(_parser.submit(_parse_large, model, body))
+
+
+def _parse_large(model: type[Model], body: bytes) -> Model:
+    """Millions of tiny values would take seconds and gigabytes to parse, so their punctuation is counted first."""
+    for marks, limit in ((b"[{", MAX_BODY_CONTAINERS), (b",", MAX_BODY_VALUES)):
+        if len(body) > limit and sum(np.count_nonzero(np.frombuffer(body, np.uint8) == mark) for mark in marks) > limit:
+            shown = " and ".join(f"'{chr(mark)}'" for mark in marks)
+            raise InvalidInputError(f"the body holds more than the limit of {limit:,} {shown}: send smaller batches")
+    return model.model_validate_json(body)
 
 
 class _ParsedRequest(Request):
