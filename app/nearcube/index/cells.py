@@ -88,7 +88,7 @@ def _nested_tables(segment: Segment, cubes: Cubes, held_out: NDArray[np.bool_]) 
     homes = [filing.homes + start for filing, start in zip(filings, starts, strict=False)]
     if len(filings) == 1:
         seconds, costs = _refile(copies, filing, _REACHES[-1], _ASIDE)
-        limit = min(np.quantile(costs, _SPILLED, method="lower"), _DEAREST_SPILL)
+        limit = min(float(np.quantile(costs, _SPILLED, method="lower")), _DEAREST_SPILL)
         homes.append(np.where(costs < limit, seconds, np.int32(-1)))
     means, spreads = np.concatenate([f.means for f in filings]), np.concatenate([f.spreads for f in filings])
     penalties = -_RADIUS_BONUS * np.sqrt(spreads) if space.metric == "dot" else _SPREAD_PENALTY * spreads
