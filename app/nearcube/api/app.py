@@ -13,7 +13,7 @@ from nearcube.api.access import Access
 from nearcube.api.errors import error_response
 from nearcube.api.gateway import Gateway, HotRoute
 from nearcube.api.routes import collections, health, points, projections, search
-from nearcube.collection.catalog import Catalog
+from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
 
 ROUTERS = [collections.router, points.router, search.router, projections.router]
@@ -24,7 +24,7 @@ HOT_ROUTES: dict[str, HotRoute] = {
 }
 
 
-def create_app(catalog: Catalog, access: Access) -> ASGIApp:
+def create_app(catalog: AnyCatalog, access: Access) -> ASGIApp:
     """The service. It answers 503 until somebody has called `catalog.load`."""
     app = FastAPI(
         title="Nearcube",

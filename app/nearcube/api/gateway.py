@@ -15,11 +15,10 @@ from nearcube.api.access import Access, is_public
 from nearcube.api.errors import error_response
 from nearcube.api.protocol import leave_short_cut
 from nearcube.api.routing import COLLECTIONS, parse_body
-from nearcube.collection.catalog import Catalog
-from nearcube.collection.collection import Collection
+from nearcube.collection.interface import AnyCatalog, AnyCollection
 from nearcube.errors import UnavailableError
 
-HotRoute = tuple[type[BaseModel], Callable[[Collection, Any], Awaitable[Response]]]
+HotRoute = tuple[type[BaseModel], Callable[[AnyCollection, Any], Awaitable[Response]]]
 
 PIECE_BYTES = 256 << 10
 _PREFIX = f"{COLLECTIONS}/"
@@ -111,7 +110,7 @@ class Gateway:
     """Wraps the FastAPI app. `hot` maps the end of a collection's POST path to the route's own model and function,
     which are then called directly: FastAPI's routing would take several times as long as a search."""
 
-    def __init__(self, app: ASGIApp, catalog: Catalog, access: Access, hot: Mapping[str, HotRoute]) -> None:
+    def __init__(self, app: ASGIApp, catalog: AnyCatalog, access: Access, hot: Mapping[str, HotRoute]) -> None:
         self._app = app
         self._catalog = catalog
         self._access = access

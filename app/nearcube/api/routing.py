@@ -16,8 +16,7 @@ from starlette.responses import Response
 
 from nearcube.api.errors import ErrorReply
 from nearcube.api.limits import MAX_BODY_CONTAINERS, MAX_BODY_VALUES
-from nearcube.collection.catalog import Catalog
-from nearcube.collection.collection import Collection
+from nearcube.collection.interface import AnyCatalog, AnyCollection
 from nearcube.errors import InvalidInputError
 from nearcube.storage.folder import NAME_PATTERN
 
@@ -91,17 +90,17 @@ def new_router(topic: str) -> APIRouter:
     return APIRouter(tags=[topic], route_class=_JsonRoute, responses={"4XX": failure, "5XX": failure})
 
 
-async def _catalog(request: Request) -> Catalog:
-    catalog: Catalog = request.app.state.catalog
+async def _catalog(request: Request) -> AnyCatalog:
+    catalog: AnyCatalog = request.app.state.catalog
     return catalog
 
 
-TheCatalog = Annotated[Catalog, Depends(_catalog)]
+TheCatalog = Annotated[AnyCatalog, Depends(_catalog)]
 Name = Annotated[str, Path(pattern=f"^{NAME_PATTERN}$", examples=["songs"])]
 
 
-async def _collection(catalog: TheCatalog, name: Annotated[str, Path(examples=["songs"])]) -> Collection:
+async def _collection(catalog: TheCatalog, name: Annotated[str, Path(examples=["songs"])]) -> AnyCollection:
     return catalog.get(name)
 
 
-TheCollection = Annotated[Collection, Depends(_collection)]
+TheCollection = Annotated[AnyCollection, Depends(_collection)]

@@ -1,18 +1,20 @@
 """Runs the service under uvicorn until it is told to stop."""
 
+import asyncio
 import gc
 import logging
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 
-from nearcube.api import process
+from nearcube import process
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
 from nearcube.api.protocol import ShortCutProtocol
-from nearcube.collection.catalog import Catalog
+from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
 
 BACKLOG = 2048
@@ -30,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise NearcubeError(f"cannot listen on {host} port {port}: {error.strerror}") from error
 
 
-def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log: bool) -> None:
+def run(listener: socket.socket, catalog: AnyCatalog, access: Access, *, access_log: bool) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in flight. Probes are answered while the data loads."""
     process.tune()
     config = uvicorn.Config(
@@ -68,6 +70,8 @@ def run(listener: socket.socket, catalog: Catalog, access: Access, *, access_log
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
     threading.Thread(target=load, name="nearcube-loader", daemon=True).start()
-    server.run([listener])
+    with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+        runner.get_loop().set_default_executor(ThreadPoolExecutor(catalog.request_threads, "nearcube-request"))
+        runner.run(server.serve([listener]))
     if failures:
         raise failures[0]

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from nearcube.collection.collection import Collection
 from nearcube.collection.limits import MAX_COLLECTIONS
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 class Catalog:
     """Kept in a data folder or, without one, in memory. `get` and `names` never wait."""
+
+    request_threads: int | None = None
 
     def __init__(self, folder: DataFolder | None) -> None:
         self.ready = False
@@ -46,18 +49,19 @@ class Catalog:
             return collection
         if name in self._homes:
             raise StorageError(f"collection {name!r} could not be opened; the server's log says why")
-        raise _no_such_collection(name)
+        raise no_such_collection(name)
 
-    def create(self, name: str, settings: Settings) -> bool:
+    def create(self, name: str, settings: Settings, shards: int | None = None) -> bool:
         """Make sure that the collection exists with these settings, and say whether it is new."""
+        if shards not in (None, 1):
+            raise InvalidInputError("shards should be 1, since this server was started without --ray")
         with self._changing:
             if name in self._homes and name not in self._open:
                 self._reopen(name)
             if name in self._open:
-                _check_same(name, self._open[name].settings, settings)
+                check_same(name, self._open[name].settings.to_dict(), settings.to_dict())
                 return False
-            if len(self.names()) >= MAX_COLLECTIONS:
-                raise InvalidInputError(f"the server already holds its limit of {MAX_COLLECTIONS:,} collections")
+            check_room(len(self.names()))
             if self._folder is None:
                 self._open[name] = Collection(PointStore.in_memory(settings.to_dict()), None)
                 return True
@@ -74,7 +78,7 @@ class Catalog:
         with self._changing:
             home, collection = self._homes.pop(name, None), self._open.pop(name, None)
             if home is None and collection is None:
-                raise _no_such_collection(name)
+                raise no_such_collection(name)
             if collection is not None:
                 collection.close()
             if self._folder and home:
@@ -100,11 +104,15 @@ def _open(home: Path) -> Collection:
     return Collection(PointStore.open(home), home)
 
 
-def _no_such_collection(name: str) -> NotFoundError:
+def no_such_collection(name: str) -> NotFoundError:
     return NotFoundError(f"there is no collection named {name!r}")
 
 
-def _check_same(name: str, existing: Settings, wanted: Settings) -> None:
-    has, wants = existing.to_dict(), wanted.to_dict()
+def check_room(collections: int) -> None:
+    if collections >= MAX_COLLECTIONS:
+        raise InvalidInputError(f"the server already holds its limit of {MAX_COLLECTIONS:,} collections")
+
+
+def check_same(name: str, has: dict[str, Any], wants: dict[str, Any]) -> None:
     if differences := [f"{key} {has[key]}, not {wants[key]}" for key in has if has[key] != wants[key]]:
         raise ConflictError(f"collection {name!r} already exists with {' and '.join(differences)}")

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearcube.collection import metadata as documents
+from nearcube.collection.checks import check_batch, check_hit_count, check_reply_size
 from nearcube.collection.filters import Filter
-from nearcube.collection.limits import MAX_RESULT_BYTES, MAX_RESULTS
 from nearcube.collection.matcher import Matcher
 from nearcube.collection.metadata import Metadata
-from nearcube.collection.records import Hits, Include, Points, Search, Settings, Vectors
+from nearcube.collection.records import Batch, Hits, HitTable, Include, Points, Search, Settings, Vectors
 from nearcube.collection.writer import Writer
-from nearcube.errors import InvalidInputError, InvalidVectorError, NotFoundError
-from nearcube.index import Index, Placement, Subset, check_vectors
+from nearcube.errors import NotFoundError
+from nearcube.index import Index, Placement, Subset
 from nearcube.storage.points import ROWS_PER_STATEMENT, PointStore, RowGoneError, Rows, Transaction
 from nearcube.storage.shelf import FileShelf
 
@@ -28,8 +28,6 @@ FILTERS_KEPT = 32
 LOAD_BYTES = 32 << 20
 # So few hits are read in no time, and cannot pass the limit on a reply's size.
 QUICK_HITS = 100
-# A number in a reply, with its comma.
-BYTES_PER_NUMBER = 12
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +71,10 @@ class Collection:
 
     def upsert(self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None]) -> Future[int]:
         """Check a batch and queue it whole. Of points with one id the last wins, and the result counts it once."""
-        try:
-            vectors = check_vectors(vectors, self.settings.dim, self.settings.metric)
-        except InvalidVectorError as error:
-            raise point_error(error.position, ids[error.position], f"vector {error.problem}") from None
-        encoded: list[bytes] = []
-        try:
-            for document in metadata:
-                encoded.append(documents.encode(document))
-        except InvalidInputError as error:
-            raise point_error(len(encoded), ids[len(encoded)], str(error)) from None
-        if len(set(ids)) < len(ids):
-            last = sorted({point_id: position for position, point_id in enumerate(ids)}.values())
-            ids, vectors, encoded = [ids[i] for i in last], vectors[last], [encoded[i] for i in last]
+        return self.write(check_batch(self.settings, ids, vectors, metadata))
+
+    def write(self, batch: Batch) -> Future[int]:
+        ids, vectors, encoded = batch
 
         def step(changes: Transaction) -> int:
             changes.remove(changes.rows_of(ids))
@@ -168,23 +157,15 @@ class Collection:
         return self._settled(attempt)
 
     def search_batch(self, vectors: Vectors, search: Search) -> list[Hits]:
-        wanted = len(vectors) * search.k
-        if wanted > MAX_RESULTS:
-            raise InvalidInputError(f"vectors × k asks for {wanted:,} hits, and the limit is {MAX_RESULTS:,}")
-        self._check_size(len(vectors) * min(search.k, len(self)), search.include)
-        if not len(vectors):
-            return []
+        return self.search_table(vectors, search).split() if len(vectors) else []
+
+    def search_table(self, vectors: Vectors, search: Search) -> HitTable:
+        check_hit_count(len(vectors), search.k)
+        check_reply_size(self.settings, len(vectors) * min(search.k, len(self)), search.include)
         rows, distances = self._find(vectors, search)
 
-        def read() -> list[Hits]:
-            found = rows >= 0
-            points = self._read(rows[found], search.include)
-            ends = np.cumsum(found.sum(axis=1)).tolist()
-            spans = map(slice, [0, *ends], ends)
-            return [
-                Hits(points.part(span), row[: span.stop - span.start])
-                for span, row in zip(spans, distances, strict=True)
-            ]
+        def read() -> HitTable:
+            return HitTable(self._read(rows[rows >= 0], search.include), distances)
 
         try:
             return read()
@@ -225,15 +206,9 @@ class Collection:
             metadata += more_metadata
             if len(rows) > QUICK_HITS:
                 size += sum(map(len, more_ids)) + sum(map(len, more_metadata))
-                self._check_size(len(rows), include, size)
+                check_reply_size(self.settings, len(rows), include, size)
         vectors = self._as_vectors(self._store.vectors(rows) if len(rows) else b"") if include.vector else None
         return Points(ids, metadata if include.metadata else None, vectors)
-
-    def _check_size(self, points: int, include: Include, label_bytes: int = 0) -> None:
-        if label_bytes + include.vector * points * self.settings.dim * BYTES_PER_NUMBER > MAX_RESULT_BYTES:
-            raise InvalidInputError(
-                f"the reply would pass the limit of {MAX_RESULT_BYTES >> 20} MiB: ask for fewer points, or include less"
-            )
 
     def _matching(self, tree: Filter) -> Rows:
         return self._matcher.matching(tree, 0, self._store.next_row)
@@ -301,10 +276,6 @@ class Collection:
 
 def _new_subset(matcher: Matcher, tree: Filter) -> Subset:
     return Subset(partial(matcher.matching, tree))
-
-
-def point_error(position: int, point_id: str, problem: str) -> InvalidInputError:
-    return InvalidInputError(f"points[{position}] (id {point_id!r}): {problem}")
 
 
 def no_such_point(point_id: str) -> NotFoundError:

@@ -1,6 +1,7 @@
 """What a collection refuses. docs/api.md lists the same figures."""
 
 MAX_COLLECTIONS = 1000
+MAX_SHARDS = 256
 MAX_METADATA_BYTES = 64 << 10
 MAX_FILTER_DEPTH = 16
 MAX_FILTER_CONDITIONS = 256

@@ -1,5 +1,6 @@
 """What goes into and comes out of a collection."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +25,18 @@ class Settings:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Settings":
         return cls(**{**stored, "cube": Cube(**stored["cube"])})
+
+
+class Batch(NamedTuple):
+    """Checked points with distinct ids, ready to store. The metadata is JSON."""
+
+    ids: Sequence[str]
+    vectors: Vectors
+    metadata: list[bytes]
+
+    def take(self, positions: list[int]) -> "Batch":
+        ids, vectors, metadata = self
+        return Batch([ids[i] for i in positions], vectors[positions], [metadata[i] for i in positions])
 
 
 class Include(NamedTuple):
@@ -60,3 +73,18 @@ class Hits(NamedTuple):
 
     points: Points
     distances: NDArray[np.float64]
+
+
+class HitTable(NamedTuple):
+    """The answers to many queries: their points end to end, and a line of distances for each, padded with inf."""
+
+    points: Points
+    distances: NDArray[np.float64]
+
+    def split(self) -> list[Hits]:
+        ends = np.cumsum(np.isfinite(self.distances).sum(axis=1)).tolist()
+        spans = map(slice, [0, *ends], ends)
+        return [
+            Hits(self.points.part(span), line[: span.stop - span.start])
+            for span, line in zip(spans, self.distances, strict=True)
+        ]

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from nearcube.api.fields import Body
 from nearcube.api.replies import reply
 from nearcube.api.routing import COLLECTION, COLLECTIONS, Name, TheCatalog, TheCollection, new_router
+from nearcube.collection.limits import MAX_SHARDS
 from nearcube.collection.records import Settings
 from nearcube.errors import NotFoundError, StorageError
 from nearcube.index import Stats
@@ -35,6 +36,7 @@ class CollectionBody(Body):
     dim: Annotated[int, Field(ge=1, le=MAX_DIM)]
     metric: Metric = "cosine"
     cube: CubeBody | None = None
+    shards: int | None = Field(None, ge=1, le=MAX_SHARDS, description="On a cluster; by default, one for each node.")
 
 
 class Summary(BaseModel):
@@ -46,6 +48,7 @@ class Summary(BaseModel):
 
 class Description(Summary):
     cube: Cube
+    shards: int
     indexing: bool = Field(description="True while background work is pending. Searches are right meanwhile.")
     index: Stats
 
@@ -62,7 +65,7 @@ class Dropped(BaseModel):
 async def create_collection(catalog: TheCatalog, name: Name, body: CollectionBody) -> Response:
     """Create a collection. Repeating the call is harmless; other settings under the same name give 409."""
     settings = Settings(body.dim, body.metric, Cube(**body.cube.model_dump()) if body.cube else Cube())
-    created = await asyncio.to_thread(catalog.create, name, settings)
+    created = await asyncio.to_thread(catalog.create, name, settings, body.shards)
     response = await describe_collection(name, catalog.get(name))
     response.status_code = 201 if created else 200
     return response
@@ -71,11 +74,11 @@ async def create_collection(catalog: TheCatalog, name: Name, body: CollectionBod
 @router.get(COLLECTION, response_model=Description)
 async def describe_collection(name: str, collection: TheCollection) -> Response:
     """The settings, the number of points, and the state of the index."""
-    return reply({"name": name, **await asyncio.to_thread(collection.describe)})
+    return reply({"name": name, "shards": 1, **await asyncio.to_thread(collection.describe)})
 
 
 @router.get(COLLECTIONS, response_model=Listing)
-async def list_collections(catalog: TheCatalog) -> Response:
+def list_collections(catalog: TheCatalog) -> Response:
     """Every collection that is in service, by name."""
     found: list[dict[str, Any]] = []
     for name in catalog.names():

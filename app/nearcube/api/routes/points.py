@@ -14,7 +14,8 @@ from nearcube.api.fields import STRICT, Batch, Body, FilterDocument, Parts, Poin
 from nearcube.api.limits import MAX_BATCH
 from nearcube.api.replies import Encoded, encode_points, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
-from nearcube.collection.collection import no_such_point, point_error
+from nearcube.collection.checks import point_error
+from nearcube.collection.collection import no_such_point
 from nearcube.collection.filters import Filter, parse_filter
 from nearcube.collection.records import Include
 from nearcube.errors import InvalidInputError
