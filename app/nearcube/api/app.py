@@ -12,11 +12,11 @@ from starlette.types import ASGIApp
 from nearcube.api.access import Access
 from nearcube.api.errors import error_response
 from nearcube.api.gateway import Gateway, HotRoute
-from nearcube.api.routes import collections, health, points, projections, search
+from nearcube.api.routes import collections, duplicates, health, points, projections, search
 from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
 
-ROUTERS = [collections.router, points.router, search.router, projections.router]
+ROUTERS = [collections.router, points.router, search.router, duplicates.router, projections.router]
 HOT_ROUTES: dict[str, HotRoute] = {
     "search": (search.SearchBody, search.search),
     "search/batch": (search.BatchBody, search.search_batch),

@@ -176,6 +176,21 @@ class Collection:
                 rows[stale], distances[stale] = self._find(vectors[stale], search)
                 return read()
 
+    def duplicates(
+        self, radius: float, recall: float, tree: Filter | None, checkpoint: Callable[[], None]
+    ) -> list[list[bytes]]:
+        """Groups of ids, as JSON. A point that is changed or deleted while they are sought is left out."""
+        subset = None if tree is None else self._subset(tree)
+        groups = self._index.duplicates(radius, recall, subset=subset, checkpoint=checkpoint)
+
+        def read() -> list[list[bytes]]:
+            rows = self._store.existing(np.concatenate(groups))
+            ids = dict(zip(rows.tolist(), self._read(rows, Include(metadata=False)).ids, strict=True))
+            named = ([ids[row] for row in group.tolist() if row in ids] for group in groups)
+            return [group for group in named if len(group) > 1]
+
+        return self._settled(read) if groups else []
+
     def _search(self, vector: Vectors, search: Search, without: int | None = None) -> Hits:
         rows, distances = self._find(vector, search, without)
         return Hits(self._read(rows, search.include), distances)

@@ -42,7 +42,8 @@ class _Filing:
     spreads: NDArray[np.float32]
 
 
-def _group(homes: Positions) -> tuple[Positions, Positions]:
+def group_places(homes: Positions) -> tuple[Positions, Positions]:
+    """The places in `homes` cell after cell, without those that hold -1, and where each cell starts."""
     starts = np.bincount(homes + 1).cumsum()
     starts = (starts - starts[0]).astype(np.int32)
     members = np.empty(starts[-1], np.int32)
@@ -52,7 +53,7 @@ def _group(homes: Positions) -> tuple[Positions, Positions]:
 
 def _average(copies: NDArray[np.int8], homes: Positions, held_out: NDArray[np.bool_]) -> _Filing:
     homes = (np.cumsum(np.bincount(homes) > 0, dtype=np.int32) - 1)[homes]
-    members, starts = _group(homes)
+    members, starts = group_places(homes)
     means, spreads = np.empty((len(starts) - 1, copies.shape[1]), np.int8), np.empty(len(starts) - 1, np.float32)
     in_parallel(partial(average_cells, copies, members, starts, held_out, means, spreads), len(means), _CELLS_AT_ONCE)
     return _Filing(homes, members, starts, means, spreads)
@@ -115,7 +116,7 @@ def file_points(segment: Segment, held_out: Positions) -> Segment:
     is_held_out[held_out] = True
     tables, arrays = _nested_tables(segment, cubes, is_held_out) if space.cube.nested else _plain_tables(segment, cubes)
     homes = np.stack(tables, axis=1)
-    places, starts = _group(homes.ravel())
+    places, starts = group_places(homes.ravel())
     sizes = np.diff(starts)
     # Large cells start on a block, which spares a scan; small ones share blocks, which spares memory.
     slots = sizes + -sizes % LANES if sizes.mean() >= 2 * LANES else sizes

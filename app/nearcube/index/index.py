@@ -2,6 +2,7 @@
 
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from nearcube.errors import InvalidInputError
 from nearcube.index.audit import Auditor
 from nearcube.index.inspection import Placement, Stats, bucket_sizes, main_segment, place
-from nearcube.index.plan import Distances, Plan
+from nearcube.index.join import Checkpoint, as_graph, find_groups, find_neighbours, narrowed
+from nearcube.index.plan import Distances, Plan, leave_out
 from nearcube.index.planner import Ask, make_plan
-from nearcube.index.segment import Arrays, Rows, Space
+from nearcube.index.segment import Arrays, Part, Rows, Space
 from nearcube.index.store import SegmentStore, Shelf, Snapshot
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES
@@ -122,8 +124,7 @@ class Index:
             if plan.estimated and self._auditor.has_room:
                 self._auditor.sample(ask, matrix)
             if without is not None:
-                kept = np.argsort(rows == without, axis=1, kind="stable")[:, :k]
-                rows, distances = np.take_along_axis(rows, kept, 1), np.take_along_axis(distances, kept, 1)
+                rows, distances = leave_out(without, rows, distances)
         else:
             rows, distances = np.full((len(matrix), k), -1), np.full((len(matrix), k), math.inf)
         return (rows, distances) if queries.ndim == 2 else (rows[rows >= 0], distances[rows >= 0])
@@ -147,6 +148,37 @@ class Index:
             plan = self._plan(snapshot, ask)
         return plan.work + k * (k + 32 * self.dim) < _QUICK_WORK
 
+    def duplicates(
+        self,
+        radius: float,
+        recall: float = DEFAULT_RECALL,
+        *,
+        subset: Subset | None = None,
+        checkpoint: Checkpoint = lambda: None,
+    ) -> list[Rows]:
+        """The groups of rows that links of at most `radius` connect, in row order.
+
+        Every link is verified exactly, and a share `recall` of them is found. `checkpoint` is called
+        now and then, from any thread, and may raise to end the work.
+        """
+        _check_ask(Ask(1, recall, subset, True))
+        if not isinstance(radius, Real) or not radius >= (-math.inf if self.metric == "dot" else 0):
+            raise InvalidInputError(f"radius should be a distance under {self.metric}, not {radius!r}")
+        parts = tuple(narrowed(part, subset) for part in self._store.snapshot.parts)
+        return find_groups(parts, float(radius), recall, checkpoint)
+
+    def neighbor_graph(self, k: int = 10, recall: float = DEFAULT_RECALL) -> Any:
+        """Every row's `k` nearest others, as a square `scipy.sparse.csr_array` of exact distances, nearest first.
+
+        Except under the dot metric, each line starts with its own row at 0, as scikit-learn expects.
+        """
+        _check_ask(Ask(k, recall, None, False))
+        parts = self._store.snapshot.parts
+        rows = _live_rows(parts)
+        if k >= len(rows):
+            raise InvalidInputError(f"k should be below the number of points, {len(rows):,}, not {k:,}")
+        return as_graph(rows, *find_neighbours(parts, int(k), recall), diagonal=self.metric != "dot")
+
     def vectors(self, rows: ArrayLike) -> NDArray[np.float32]:
         """The rows' vectors as they were added. Raises `KeyError` for a row that is not there."""
         wanted = _as_rows(rows)
@@ -161,9 +193,7 @@ class Index:
 
     def rows(self) -> Rows:
         """The live rows, in increasing order."""
-        return np.concatenate(
-            [_as_rows(()), *(part.rows[part.live_positions()] for part in self._store.snapshot.parts)]
-        )
+        return _live_rows(self._store.snapshot.parts)
 
     def hash(self, vector: ArrayLike) -> Placement:
         """Where a vector lands in the largest segment. Cubes are refitted by merges, so this can change."""
@@ -214,6 +244,10 @@ def _as_rows(rows: ArrayLike) -> Rows:
     if array.size and array.dtype.kind not in "iu":
         raise InvalidInputError(f"rows should be whole numbers, not {array.dtype.name}")
     return np.ascontiguousarray(array, np.int64).ravel()
+
+
+def _live_rows(parts: tuple[Part, ...]) -> Rows:
+    return np.concatenate([_as_rows(()), *(part.rows[part.live_positions()] for part in parts)])
 
 
 def _distinct(rows: ArrayLike) -> Rows:

@@ -55,7 +55,7 @@ def main_segment(parts: tuple[Part, ...], space: Space) -> Segment:
     return file_points(segment, np.empty(0, np.int32))
 
 
-def _values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
+def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
     return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
 
 
@@ -69,7 +69,9 @@ def place(segment: Segment, vectors: NDArray[np.float32]) -> Placement:
         places, bucket = descend(arrays, copies[0], table)
         if space.cube.nested:
             means = arrays["means"][slice(*arrays["table_starts"][table : table + 2])]
-            bucket = int(np.linalg.norm(_values(means, space.width) - _values(copies, space.width), axis=1).argmin())
+            bucket = int(
+                np.linalg.norm(copy_values(means, space.width) - copy_values(copies, space.width), axis=1).argmin()
+            )
         cubes += places
         buckets.append(bucket)
     return Placement(cubes, buckets)

@@ -50,6 +50,12 @@ def view(part: Part, effort: Effort, selection: Selection | None = None) -> dict
     return fields
 
 
+def leave_out(unwanted: int | Rows, rows: Rows, distances: Distances) -> tuple[Rows, Distances]:
+    """Answers that are one hit shorter: each loses its unwanted row, or else its last."""
+    kept = np.argsort(rows == unwanted, axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(rows, kept, 1), np.take_along_axis(distances, kept, 1)
+
+
 class Plan:
     def __init__(self, views: list[dict[str, Any]], estimated: bool = False) -> None:
         self._packed = VIEW.pack(*views)

@@ -133,6 +133,13 @@ def _update_outer(ranking: Record) -> None:
     _tighten(ranking)
 
 
+@inline
+def trust_at(segment: Record, margin: float) -> float:
+    """How far a score may be off, for each unit of its copies' error and of their distance."""
+    # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
+    return 2 * min(1.0, margin / math.sqrt(segment.width))
+
+
 @kernel
 def enter_segment(ranking: Record, view: Record, floor: int) -> None:
     segment = segment_at(view.segment)
@@ -144,8 +151,7 @@ def enter_segment(ranking: Record, view: Record, floor: int) -> None:
         store(ranking.best_scores, start, splat(np.float32(math.inf)))
     gain = 1.0 if metric == L2 else 1 / math.sqrt(ranking.query_square or 1.0)
     make_copy(segment, query, gain, ranking.squares, ranking.values, ranking.copy)
-    # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
-    ranking.trust = 2 * min(1.0, view.margin / math.sqrt(segment.width))
+    ranking.trust = trust_at(segment, view.margin)
     error = facts_of(ranking.copy, segment.width)[ERROR]
     ranking.own_error = error * ranking.squares
     if metric == DOT:

@@ -1,0 +1,144 @@
+"""Finds the links among all of an index's points at once: groups of near-duplicates, or the neighbour graph."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.calibration import SURE_MARGIN
+from nearcube.index.cells import file_points, group_places
+from nearcube.index.merging import gather
+from nearcube.index.plan import Distances
+from nearcube.index.segment import Part, Positions, Rows, Segment
+from nearcube.index.subset import Subset
+from nearcube.index.threads import CORES, in_parallel
+from nearcube.index.visits import Visits, nearest_by_scan
+from nearcube.kernels.joining import PIECE, choose_cells, visit_cells
+from nearcube.kernels.layout import SQUARE
+from nearcube.kernels.links import JOIN, reach_of
+from nearcube.settings import Cube, Metric
+
+Checkpoint = Callable[[], None]
+
+# What a thread takes on between checkpoints. The more points it has, the more guests share each cell's panel.
+_MOST_POINTS, _MOST_VISITS, _MOST_PRODUCTS = 16_384, 2**21, 2**35
+
+
+def narrowed(part: Part, subset: Subset | None) -> Part:
+    """The part with every row outside the subset dead."""
+    if subset is None:
+        return part
+    return part.without(np.delete(part.rows, subset.select(part).positions()))
+
+
+def _in_one_table(parts: tuple[Part, ...], checkpoint: Checkpoint) -> Part:
+    """The live points under one table of nested cubes: the index's own if that fits, or else one made for the job."""
+    first, space = parts[0], parts[0].segment.space
+    fits = first.segment.cells and space.cube.nested and space.cube.tables == 1 and space.metric != "dot"
+    if fits and len(parts) == 1 and 2 * first.live > first.count:
+        return first
+    space = replace(space, cube=Cube(seed=space.cube.seed))
+    segment = Segment(space, gather(parts, space).arrays)
+    if space.metric == "dot":
+        # Centring would change the products between points.
+        centred, segment = segment, Segment.blank(space, len(segment.rows), np.zeros((1, space.dim), np.float32))
+        segment.fill(0, centred.rows, centred.arrays["vectors"])
+    checkpoint()
+    return Part(file_points(segment, np.empty(0, np.int32)), len(segment.rows))
+
+
+def _by_cell(part: Part) -> tuple[Positions, Positions]:
+    """The live points cell after cell, and where each cell starts."""
+    arrays, live = part.segment.arrays, part.live_positions()
+    places, starts = group_places(arrays["homes"][live, 0])
+    members, starts = live[places], np.pad(starts, (0, part.segment.cells + 1 - len(starts)), "edge")
+    lengths = arrays["copies"].view(np.float32)[:, part.segment.space.width // 4 + SQUARE]
+    for cell in np.flatnonzero(np.diff(starts) > 2 * PIECE):
+        # Such a cell holds many copies of something. Side by side, they fill whole pieces.
+        crowd = members[starts[cell] : starts[cell + 1]]
+        crowd[:] = crowd[lengths[crowd].argsort(kind="stable")]
+    return members, starts
+
+
+def _join(part: Part, visits: float, recall: float, state: dict[str, Any], checkpoint: Checkpoint) -> None:
+    segment, (members, starts) = part.segment, _by_cell(part)
+    homes, cells = segment.arrays["homes"][members, 0], segment.cells
+    margin = math.inf if recall == 1 else SURE_MARGIN
+    join = JOIN.pack({"segment": segment.packed, "members": members, "starts": starts, "margin": margin} | state)
+
+    def tour(room: int, choose: Callable[[slice], NDArray[np.int32]]) -> None:
+        def take(first: int, last: int) -> None:
+            checkpoint()
+            places, guest_starts = group_places(choose(slice(first, last)).ravel())
+            visit_cells(join.address, members[first + places // room], guest_starts)
+
+        products = room * segment.space.width * -(-len(members) // cells)
+        most = min(_MOST_POINTS, _MOST_VISITS // room, _MOST_PRODUCTS // products, len(members) // (4 * CORES))
+        in_parallel(take, len(members), max(most, 64))
+
+    def later_cells(some: slice) -> NDArray[np.int32]:
+        every = np.arange(cells, dtype=np.int32)
+        return np.where(every > homes[some, None], every, np.int32(-1))
+
+    def best_cells(some: slice) -> NDArray[np.int32]:
+        chosen = np.empty((len(homes[some]), 2 * math.ceil(visits)), np.int32)
+        choose_cells(segment.packed.address, members[some], homes[some], math.ceil(visits), chosen)
+        return chosen
+
+    # A point's own cell comes first, since that shortens its reach the most.
+    tour(1, lambda some: homes[some])
+    if 2 * visits >= cells:
+        tour(cells, later_cells)
+    elif visits:
+        tour(2 * math.ceil(visits), best_cells)
+
+
+def find_groups(parts: tuple[Part, ...], radius: float, recall: float, checkpoint: Checkpoint) -> list[Rows]:
+    """The sets of rows that links of at most `radius` connect, in row order."""
+    if sum(part.live for part in parts) < 2:
+        return []
+    part = _in_one_table(parts, checkpoint)
+    checkpoint()
+    reach = reach_of(get_args(Metric).index(part.segment.space.metric), min(max(radius, -1e37), 1e37))
+    parents = np.arange(part.count, dtype=np.int32)
+    state = {"radius": radius, "parents": parents, "reaches": np.full(part.count, reach, np.float32)}
+    _join(part, Visits(part, recall).for_radius(reach), recall, state, checkpoint)
+    while not np.array_equal(above := parents[parents], parents):
+        parents = above
+    grouped = np.flatnonzero(np.bincount(parents)[parents] > 1)
+    grouped = grouped[parents[grouped].argsort(kind="stable")]
+    return np.split(part.rows[grouped], np.flatnonzero(np.diff(parents[grouped])) + 1) if len(grouped) else []
+
+
+def find_neighbours(parts: tuple[Part, ...], k: int, recall: float) -> tuple[Rows, Distances]:
+    """The rows and distances of the k nearest others, for each live row. There must be that many."""
+    part = _in_one_table(parts, lambda: None)
+    nearest, distances = np.full((part.count, k), -1), np.full((part.count, k), np.inf)
+    state = {
+        "k": k,
+        "nearest": nearest,
+        "distances": distances,
+        "locks": np.zeros(part.count, np.int32),
+        "reaches": np.full(part.count, np.inf, np.float32),
+    }
+    _join(part, Visits(part, recall).for_neighbours(k), recall, state, lambda: None)
+    live = part.live_positions()
+    # The cells that these visited held too few.
+    short = live[nearest[live, -1] < 0]
+    nearest[short], distances[short] = nearest_by_scan(part, short, k)
+    return part.rows[nearest[live]], distances[live]
+
+
+def as_graph(rows: Rows, nearest: Rows, distances: Distances, diagonal: bool) -> Any:
+    """A square `scipy.sparse.csr_array` with a line for every row number. Zeros are kept as entries."""
+    from scipy.sparse import csr_array, get_index_dtype
+
+    if diagonal:
+        nearest, distances = np.c_[rows, nearest], np.c_[np.zeros(len(rows)), distances]
+    size = int(rows.max(initial=-1)) + 1
+    kind = get_index_dtype(maxval=max(size, nearest.size))
+    starts = np.searchsorted(rows, np.arange(size + 1)) * nearest.shape[1]
+    return csr_array((distances.ravel(), nearest.ravel().astype(kind), starts.astype(kind)), (size, size))

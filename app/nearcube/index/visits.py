@@ -1,0 +1,98 @@
+"""How many cells each point of a join must visit, besides its own, for the links to reach a recall.
+
+A link is found when either end visits the other's cell. So a sample of links, and the rank at which
+that happens for each, gives the answer before the join begins.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.calibration import SURE_MARGIN, pick_sample, step_reaching, trusted_recall
+from nearcube.index.inspection import copy_values
+from nearcube.index.plan import Plan, leave_out, scan_effort, view
+from nearcube.index.segment import Part, Positions
+from nearcube.index.threads import CORES
+from nearcube.kernels.layout import UNIT
+
+Points = NDArray[np.float64]
+Numbers = NDArray[np.integer]
+
+# Up to this many points, meeting them all costs no more than sampling would.
+_FEW_POINTS = 4096
+_LINKS_PER_POINT = 10
+
+
+class Visits:
+    """Each method returns a number of cells, or infinity where all are needed."""
+
+    def __init__(self, part: Part, recall: float) -> None:
+        self._part, self._recall, self._arrays = part, recall, part.segment.arrays
+        self._space = part.segment.space
+        self._sample = part.live_positions()[pick_sample(part.live, self._space.cube.seed)]
+        self._all = recall == 1 or part.live <= _FEW_POINTS
+        self._means = copy_values(self._arrays["means"], self._space.width)
+
+    def for_neighbours(self, k: int) -> float:
+        if self._all:
+            return math.inf
+        others = nearest_by_scan(self._part, self._sample, k)[0]
+        columns = np.linspace(0, k - 1, min(k, _LINKS_PER_POINT)).round().astype(int)
+        return self._enough([(self._points(ends), self._arrays["homes"][ends, 0]) for ends in others.T[columns]])
+
+    def for_radius(self, reach: float) -> float:
+        """Real links may be too rare to sample, so links of the full length are made up.
+
+        They point the ways in which the data varies: towards neighbours, and from one stranger to another.
+        """
+        if self._all or self._space.metric == "dot":
+            return math.inf
+        starts = self._points(self._sample)
+        others = nearest_by_scan(self._part, self._sample, _LINKS_PER_POINT, unequal=True)[0]
+        near = [self._points(ends) - starts for ends in others.T[::3]]
+        far = [np.roll(starts, turn, axis=0) - np.roll(starts, -turn, axis=0) for turn in (1, 2, 3)]
+        units = self._arrays["copies"][self._sample].view(np.float32)[:, self._space.width // 4 + UNIT, None]
+        random = np.random.default_rng(0)
+
+        def along(ways: Points) -> tuple[Points, Numbers]:
+            ends = starts + ways * (min(reach, 1e30) / np.linalg.norm(ways, axis=1, keepdims=True).clip(1e-30))
+            # The far end is rounded to bytes by itself, which can move it further than the link is long.
+            ends = np.round(ends / units + random.uniform(-0.5, 0.5, ends.shape)) * units
+            return ends, self._scores(ends).argmin(axis=1)
+
+        return max(self._enough([along(ways) for ways in family]) for family in (near, far))
+
+    def _points(self, positions: Positions) -> Points:
+        return copy_values(self._arrays["copies"][positions], self._space.width)
+
+    def _scores(self, points: Points) -> Points:
+        scores = points @ (-2 * self._means.T)
+        if self._space.metric != "dot":
+            scores += (self._means**2).sum(axis=1)
+        return scores
+
+    def _enough(self, far_ends: list[tuple[Points, Numbers]]) -> float:
+        """Given some lists of the other ends, and their cells, of one link from each sample point."""
+        each, homes = np.arange(len(self._sample)), self._arrays["homes"][self._sample, 0]
+
+        def ranking(points: Points, own: Numbers) -> Points:
+            scores = self._scores(points) + self._arrays["penalties"][: len(self._means)]
+            scores[each, own] = -np.inf
+            return scores
+
+        def rank(scores: Points, cells: Numbers) -> Numbers:
+            return np.asarray((scores <= scores[each, cells, None]).sum(axis=1) - 1)
+
+        ours, found = ranking(self._points(self._sample), homes), np.zeros((len(each), len(self._means)))
+        for points, cells in far_ends:
+            found[each, np.minimum(rank(ours, cells), rank(ranking(points, cells), homes))] += 1 / len(far_ends)
+        return step_reaching(trusted_recall(found.cumsum(axis=1), len(far_ends)), self._recall)
+
+
+def nearest_by_scan(part: Part, points: Positions, k: int, unequal: bool = False) -> tuple[Positions, Points]:
+    """The positions and distances of the k others nearest to some of a part's points, or of the k unequal ones."""
+    exact, queries = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), part.segment.arrays["vectors"][points]
+    rows, distances, _ = exact.run(queries, k + 1, CORES, skipped=points if unequal else points[:0])
+    rows, distances = leave_out(part.rows[points, None], rows, distances)
+    return np.searchsorted(part.rows, rows).astype(np.int32), distances

@@ -1,0 +1,114 @@
+"""What a join does with a pair that may be near: measure it, then merge two groups or update two lists.
+
+Threads share one join. Groups are a union-find forest whose parents only ever get smaller, and a
+point's list of neighbours has a lock.
+"""
+
+import math
+from typing import Any
+
+from numba import types
+
+from nearcube.kernels.compiler import Record, inline, kernel
+from nearcube.kernels.copies import square_length
+from nearcube.kernels.layout import COSINE, DOT, L2, segment_at
+from nearcube.kernels.memory import DOUBLES, FLOATS, I32, INTS, LONGS, Struct, advance, intrinsic
+from nearcube.kernels.ranking import exact_distance, record_hit
+
+JOIN = Struct(
+    segment=int,
+    members=INTS,
+    starts=INTS,
+    margin=float,
+    # How far each point still looks: a distance between copies, or a score under the dot metric.
+    reaches=FLOATS,
+    radius=float,
+    parents=INTS,
+    # With k above 0, each point has k positions and distances, nearest first, in place of a group.
+    k=int,
+    nearest=LONGS,
+    distances=DOUBLES,
+    locks=INTS,
+)
+join_at = JOIN.at
+_CONTENT = -1
+
+
+@intrinsic
+def _swap_if(_: Any, place: Any, expected: Any, value: Any) -> Any:
+    """In one step, write `value` if `expected` is there, and say whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, new = (builder.trunc(number, I32) for number in args[1:])
+        return builder.extract_value(builder.cmpxchg(args[0], old, new, "acq_rel", "acquire"), 1)
+
+    return types.boolean(place, types.int64, types.int64), emit
+
+
+def reach_of(metric: int, distance: float) -> float:
+    if metric == DOT:
+        return 2 * distance + abs(distance) * 2e-6 + 1e-37
+    return (distance if metric == L2 else math.sqrt(2 * distance)) * (1 + 1e-6)
+
+
+_reach_of = inline(reach_of)
+
+
+@inline
+def label_of(join: Record, point: int) -> int:
+    """Two points with one label have nothing to gain from each other, now or later."""
+    if join.k:
+        return _CONTENT if join.reaches[point] == 0 and segment_at(join.segment).metric != DOT else point
+    parents = join.parents
+    while parents[point] != point:
+        above = parents[parents[point]]
+        if above != parents[point]:
+            parents[point] = above
+        point = above
+    return point
+
+
+@inline
+def _lists(join: Record, point: int, other: int) -> bool:
+    listed = False
+    for place in range(point * join.k, (point + 1) * join.k):
+        listed |= join.nearest[place] == other
+    return listed
+
+
+@kernel
+def _measure(segment: Record, one: int, other: int) -> float:
+    dim = segment.dim
+    first, second = advance(segment.vectors, one * dim), advance(segment.vectors, other * dim)
+    square = square_length(first, dim) if segment.metric == COSINE else 0.0
+    return exact_distance(segment.metric, first, square, second, dim)
+
+
+@kernel
+def _enlist(join: Record, ranking: Record, point: int, other: int, distance: float) -> None:
+    k = join.k
+    ranking.rows, ranking.distances = advance(join.nearest, point * k), advance(join.distances, point * k)
+    if distance > ranking.distances[k - 1]:
+        return
+    ranking.k, ranking.found, ranking.radius = k, k, math.inf
+    while not _swap_if(advance(join.locks, point), 0, 1):
+        pass
+    record_hit(ranking, other, distance)
+    join.reaches[point] = _reach_of(segment_at(join.segment).metric, ranking.distances[k - 1])
+    _swap_if(advance(join.locks, point), 1, 0)
+
+
+@kernel
+def link(join: Record, ranking: Record, one: int, other: int) -> None:
+    """Take in a pair. `ranking` is this thread's to work in."""
+    if label_of(join, one) == label_of(join, other) or _lists(join, one, other):
+        return
+    distance = _measure(segment_at(join.segment), one, other)
+    if join.k:
+        _enlist(join, ranking, one, other, distance)
+        _enlist(join, ranking, other, one, distance)
+        return
+    while distance <= join.radius:
+        one, other = label_of(join, one), label_of(join, other)
+        if one == other or _swap_if(advance(join.parents, max(one, other)), max(one, other), min(one, other)):
+            return
