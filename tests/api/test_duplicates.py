@@ -24,7 +24,7 @@ def test_groups_follow_links_filters_and_deletes(create):
 
 def test_searches_go_on_and_the_work_stops_when_the_caller_leaves(start_server, rng):
     server = start_server("--memory")
-    process, slow = psutil.Process(server.process.pid), server.create(256)
+    process, slow = psutil.Process(server.process.pid), server.create(128)
     vectors = rng.normal(size=(80_000, 128))
     slow.upsert(range(80_000), vectors)
     slow.settle()

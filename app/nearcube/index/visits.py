@@ -53,12 +53,12 @@ class Visits:
         near = [self._points(ends) - starts for ends in others.T[::3]]
         far = [np.roll(starts, turn, axis=0) - np.roll(starts, -turn, axis=0) for turn in (1, 2, 3)]
         units = self._arrays["copies"][self._sample].view(np.float32)[:, self._space.width // 4 + UNIT, None]
-        random = np.random.default_rng(0)
+        # Each end is rounded to bytes by itself, which can part their copies by more than the link is long.
+        grain, reach = units.astype(np.float64) * math.sqrt(self._space.width), min(reach, 1e30)
+        lengths = np.sqrt(reach**2 + grain * np.minimum(reach, grain / 6))
 
         def along(ways: Points) -> tuple[Points, Numbers]:
-            ends = starts + ways * (min(reach, 1e30) / np.linalg.norm(ways, axis=1, keepdims=True).clip(1e-30))
-            # The far end is rounded to bytes by itself, which can move it further than the link is long.
-            ends = np.round(ends / units + random.uniform(-0.5, 0.5, ends.shape)) * units
+            ends = starts + ways * (lengths / np.linalg.norm(ways, axis=1, keepdims=True).clip(1e-30))
             return ends, self._scores(ends).argmin(axis=1)
 
         return max(self._enough([along(ways) for ways in family]) for family in (near, far))
