@@ -22,6 +22,8 @@ _STEP_RATIO = 0.45
 _MAX_STEPS = 48
 _TRUSTED_ENOUGH = 0.997
 _WORK_SAMPLE = 16
+# Steps this cheap are always taken: they cost about as much as the call, and help queries unlike the sample.
+_FREE_WORK = 50_000
 # Standard errors that make a scan exact for any practical purpose, and faster than a proven bound.
 SURE_MARGIN = 5.0
 _MARGIN, _MARGIN_GROWTH = 1.3, 0.3
@@ -116,8 +118,9 @@ def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: floa
     efforts = []
     for known in (known for known in _CALIBRATED if low <= known <= high):
         ladder = segment.arrays.get(f"ladder_{known}")
-        if ladder is None or (step := step_reaching(ladder[0], recall) + shift) == math.inf:
+        if ladder is None or (step := step_reaching(ladder[0], recall)) == math.inf:
             return None
+        step = max(step, np.flatnonzero(ladder[2] <= _FREE_WORK).max(initial=0)) + shift
         steps, beyond = np.arange(ladder.shape[1]), max(step - ladder.shape[1] + 1, 0)
         margin, work = (float(np.interp(step, steps, row)) for row in ladder[1:])
         efforts.append((_patience(segment, step), margin + 0.2 * beyond, work * 1.3**beyond))
