@@ -7,11 +7,29 @@ pytest.register_assert_rewrite("serving", "oracle")
 
 from serving import Server  # noqa: E402
 
+from benchmarks.networks import NoNetworkError, own_network  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shards", type=int, help="run the shared server on Ray, with this many shards a collection")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster_options(request):
+    """With --shards, the whole run moves into a network namespace, which Ray cannot leave."""
+    with ExitStack() as stack:
+        if shards := request.config.getoption("--shards"):
+            try:
+                stack.enter_context(own_network())
+            except NoNetworkError as reason:
+                pytest.skip(str(reason))
+        yield ["--ray", "local", "--shards", shards] if shards else []
+
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def server(tmp_path_factory, cluster_options):
     """One durable, keyless server for every test that does not need its own."""
-    with Server("--data", tmp_path_factory.mktemp("shared")) as running:
+    with Server("--data", tmp_path_factory.mktemp("shared"), *cluster_options) as running:
         yield running
 
 

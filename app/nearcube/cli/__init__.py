@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from nearcube.cli import backups, serve
+from nearcube.cli import backups, node, serve
 from nearcube.errors import NearcubeError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve.serve)
+app.command()(node.node)
 app.command()(backups.backup)
 app.command()(backups.restore)
 

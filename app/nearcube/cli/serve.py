@@ -1,12 +1,13 @@
 """`nearcube serve`."""
 
 import logging
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from nearcube.collection.limits import MAX_SHARDS
 from nearcube.errors import InvalidInputError
 from nearcube.settings import is_loopback
 
@@ -31,6 +32,13 @@ def serve(
     access_log: Annotated[
         bool, Option("--access-log", envvar="NEARCUBE_ACCESS_LOG", help="Log every request.")
     ] = False,
+    ray: Annotated[
+        str, Option(envvar="NEARCUBE_RAY", help="Serve a Ray cluster: its head's HOST:PORT, or local to start one.")
+    ] = "",
+    shards: Annotated[
+        int | None,
+        Option(envvar="NEARCUBE_SHARDS", min=1, max=MAX_SHARDS, help="With --ray, the default for new collections."),
+    ] = None,
 ) -> None:
     """Start the service."""
     from nearcube.api.access import Access
@@ -45,19 +53,34 @@ def serve(
             raise InvalidInputError("a read-only key needs an API key beside it: set NEARCUBE_API_KEY")
     if read_key and read_key == api_key:
         raise InvalidInputError("the read-only key should differ from the API key")
+    if ray and memory:
+        raise InvalidInputError("shards are kept in data folders, so --ray does not go with --memory")
+    if shards and not ray:
+        raise InvalidInputError("--shards needs --ray")
 
     from nearcube.storage.folder import DataFolder
+    from nearcube.storage.volume import is_volume
+
+    if not ray and not memory and is_volume(data):
+        raise InvalidInputError(f"{data} holds a cluster's shards: serve it with --ray")
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    folder = None if memory else DataFolder(data)
-    log.info("Keeping data in %s", folder.root if folder else "memory only")
+    # A front end keeps nothing but a key, and may share its folder with a node.
+    is_front_end = ray not in ("", "local")
+    folder = None if memory or (is_front_end and (api_key or not make_key)) else DataFolder(data)
+    if not is_front_end:
+        log.info("Keeping data in %s", folder.root if folder else "memory only")
     if folder and make_key and not api_key:
         api_key, key_file = folder.lasting_key()
         log.info("The API key is in %s", key_file)
 
     from nearcube.api import server
+    from nearcube.cluster.node import on_ray
     from nearcube.collection.catalog import Catalog
+    from nearcube.collection.interface import AnyCatalog
 
     access = Access(api_key.encode() or None, read_key.encode() or None)
-    with closing(Catalog(folder)) as catalog:
-        server.run(server.listen(host, port), catalog, access, access_log=access_log)
+    with ExitStack() as stack:
+        listener = server.listen(host, port)
+        catalog: AnyCatalog = stack.enter_context(on_ray(ray, data, shards) if ray else closing(Catalog(folder)))
+        server.run(listener, catalog, access, access_log=access_log)

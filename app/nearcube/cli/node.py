@@ -1,0 +1,39 @@
+"""`nearcube node`."""
+
+import logging
+import signal
+import time
+from contextlib import closing, suppress
+from typing import Annotated
+
+from typer import Option
+
+from nearcube.cli.serve import DEFAULT_DATA, DataOption
+from nearcube.errors import UnavailableError
+
+log = logging.getLogger(__name__)
+
+
+def node(
+    join: Annotated[str, Option(envvar="NEARCUBE_JOIN", help="The head's HOST:PORT. Without it, be the head.")] = "",
+    address: Annotated[
+        str, Option(envvar="NEARCUBE_ADDRESS", help="Where other nodes reach this one. A head's default is loopback.")
+    ] = "",
+    ray_port: Annotated[int, Option(envvar="NEARCUBE_RAY_PORT", min=0, max=65535, help="A head's port.")] = 6379,
+    data: DataOption = DEFAULT_DATA,
+) -> None:
+    """Run a Ray node that keeps shards in its data folder. Every node needs the same RAY_AUTH_TOKEN."""
+    from nearcube.cluster.node import running_node
+    from nearcube.storage.folder import DataFolder
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        suppress(KeyboardInterrupt),
+        closing(DataFolder(data)),
+        running_node(data, join=join, host=address, port=ray_port) as running,
+    ):
+        log.info("Ready as a node of the cluster at %s", running.gcs_address)
+        while not (dead := running.dead_processes()):
+            time.sleep(0.5)
+        raise UnavailableError(f"Ray's {dead[0][0]} has stopped, perhaps because the head has: start this node again")

@@ -1,0 +1,1 @@
+"""Shards on Ray, behind the same interface as a local collection."""

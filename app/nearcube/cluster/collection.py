@@ -1,0 +1,157 @@
+"""A collection whose points are spread over shards: each request goes to the shards that it needs, or fails."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from nearcube.cluster import merging
+from nearcube.cluster.layout import Layout, positions_by_shard, shard_of
+from nearcube.cluster.links import Link, call_each, results
+from nearcube.cluster.sharing import Shuttle, Turns
+from nearcube.collection.checks import check_batch, check_hit_count, check_reply_size
+from nearcube.collection.collection import QUICK_HITS, no_such_point
+from nearcube.collection.filters import Filter
+from nearcube.collection.metadata import Metadata
+from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Vectors
+from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
+from nearcube.index import Placement, check_vectors
+
+# For each shard that is needed, the name of a method of `Collection` and its arguments.
+Requests = Mapping[int, tuple[Any, ...]]
+
+# A batch goes in pieces, between which writes get their turn.
+QUERIES_PER_TRIP = 2000
+
+
+class ShardedCollection:
+    def __init__(self, layout: Layout, links: Sequence[Link], writers: Executor) -> None:
+        self.layout = layout
+        self.settings = layout.settings
+        self.deleted = False
+        self._links = links
+        self._count = len(links)
+        self._writers = writers
+        self._turns = Turns()
+        self._shuttle = Shuttle(lambda vectors, search: self._search_all(np.concatenate(vectors), search).split())
+
+    def __len__(self) -> int:
+        return sum(self._read(self._to_all("__len__")))
+
+    def describe(self) -> dict[str, Any]:
+        return merging.description(self._read(self._to_all("describe")))
+
+    def hash(self, vector: Vectors) -> Placement:
+        """Each shard fits its own cubes. These are the first one's."""
+        placement: Placement = self._read({0: ("hash", vector)})[0]
+        return placement
+
+    def upsert(self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None]) -> Future[int]:
+        batch = check_batch(self.settings, ids, vectors, metadata)
+        return self._write_counted(batch.ids, lambda positions: ("write", batch.take(positions)))
+
+    def patch(self, point_id: str, patch: Metadata) -> Future[Metadata]:
+        requests = {shard_of(point_id, self._count): ("patch", point_id, patch)}
+        return self._writers.submit(lambda: self._write(requests)[0])
+
+    def delete(self, ids: Sequence[str]) -> Future[int]:
+        return self._write_counted(ids, lambda positions: ("delete", [ids[i] for i in positions]))
+
+    def delete_matching(self, tree: Filter) -> int:
+        return sum(self._write(self._to_all("delete_matching", tree)))
+
+    def get(self, ids: Sequence[str], include: Include) -> Points:
+        wanted = positions_by_shard(ids, self._count) or {0: []}
+        points = merging.joined(self._read({n: ("get", [ids[i] for i in wanted[n]], include) for n in wanted}))
+        places = {point_id: place for place, point_id in enumerate(merging.plain_ids(points.ids))}
+        return self._within_limit(merging.picked(points, [places[each] for each in ids if each in places]), include)
+
+    def page(self, after: str, limit: int, tree: Filter | None, include: Include) -> tuple[Points, str | None]:
+        points, last = merging.first_page(self._read(self._to_all("page", after, limit, tree, include)), limit)
+        return self._within_limit(points, include), last
+
+    def search_quickly(self, vector: Vectors, search: Search) -> None:
+        return None
+
+    def search(self, vector: Vectors, search: Search) -> Hits:
+        # Checked first, so that a bad query fails alone.
+        matrix = check_vectors(vector, self.settings.dim, self.settings.metric)
+        if search.k <= QUICK_HITS:
+            try:
+                return self._shuttle.search(matrix, search)
+            except InvalidInputError:
+                pass  # Together, the replies passed the limit on their size.
+        return self.search_batch(matrix, search)[0]
+
+    def search_near(self, point_id: str, search: Search) -> Hits:
+        owner = shard_of(point_id, self._count)
+        with self._read_turn(self._count):
+            [point] = results(self._call({owner: ("get", [point_id], Include(metadata=False, vector=True))}))
+            if not point.ids:
+                raise no_such_point(point_id)
+            requests = {**self._to_all("search", point.vectors[0], search), owner: ("search_near", point_id, search)}
+            answers: list[Hits] = results(self._call(requests))
+        table = merging.nearest([HitTable(hits.points, hits.distances[None]) for hits in answers], search.k)
+        self._within_limit(table.points, search.include)
+        return table.split()[0]
+
+    def search_batch(self, vectors: Vectors, search: Search) -> list[Hits]:
+        check_hit_count(len(vectors), search.k)
+        vectors = check_vectors(vectors, self.settings.dim, self.settings.metric)
+        answers: list[Hits] = []
+        points = label_bytes = 0
+        for start in range(0, len(vectors), QUERIES_PER_TRIP):
+            table = self._search_all(vectors[start : start + QUERIES_PER_TRIP], search)
+            points, label_bytes = points + len(table.points.ids), label_bytes + _label_bytes(table.points)
+            check_reply_size(self.settings, points, search.include, label_bytes)
+            answers += table.split()
+        return answers
+
+    def _search_all(self, vectors: Vectors, search: Search) -> HitTable:
+        return merging.nearest(self._read(self._to_all("search_table", vectors, search)), search.k)
+
+    def _within_limit(self, points: Points, include: Include) -> Points:
+        check_reply_size(self.settings, len(points.ids), include, _label_bytes(points))
+        return points
+
+    def _to_all(self, *request: Any) -> Requests:
+        return dict.fromkeys(range(self._count), request)
+
+    def _read(self, requests: Requests) -> list[Any]:
+        with self._read_turn(len(requests)):
+            return results(self._call(requests))
+
+    def _write_counted(self, ids: Sequence[str], request: Callable[[list[int]], tuple[Any, ...]]) -> Future[int]:
+        def write() -> int:
+            return sum(self._write({n: request(places) for n, places in positions_by_shard(ids, self._count).items()}))
+
+        return self._writers.submit(write)
+
+    def _write(self, requests: Requests) -> list[Any]:
+        if len(requests) < 2:
+            return results(self._call(requests))
+        # A write that is known to be doomed is not begun.
+        results(self._call({shard: ("__len__",) for shard in requests if not self._links[shard].is_up}))
+        with self._turns.take("write"):
+            outcomes = self._call(requests)
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+        if failures and isinstance(failures[0], NearcubeError):
+            done = f"{len(outcomes) - len(failures)} of its {len(outcomes)} shards confirmed it"
+            raise type(failures[0])(f"{failures[0]}. The write may be partly applied ({done}); it is safe to repeat")
+        return results(outcomes)
+
+    def _read_turn(self, shards: int) -> AbstractContextManager[None]:
+        return self._turns.take("read") if shards > 1 else nullcontext()
+
+    def _call(self, requests: Requests) -> list[Any]:
+        shards = self.layout.shards
+        outcomes = call_each([(self._links[n], ("on_shard", shards[n].key, *requests[n])) for n in requests])
+        if self.deleted:  # Every front end is told before the shards go.
+            raise NotFoundError("the collection has been deleted")
+        return outcomes
+
+
+def _label_bytes(points: Points) -> int:
+    return sum(map(len, points.ids)) + sum(map(len, points.metadata or ()))

@@ -1,0 +1,143 @@
+"""Calls to actors that may be slow, starting or gone.
+
+A slow actor is waited for as long as it answers pings. One that does not is looked for again, and the call is
+repeated on its successor. Waits are counted in ticks, so a pause of this process does not use them up.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from nearcube.errors import NearcubeError, UnavailableError
+
+TICK_SECONDS = 1.0
+PATIENCE = 5
+# Long enough to compile the kernels and load a large index.
+START_PATIENCE = 600
+
+log = logging.getLogger(__name__)
+
+
+class Actor:
+    """What the actors share. A refusal travels as a value, because Ray would wrap and log an exception."""
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self, method)(*arguments)
+        except NearcubeError as refusal:
+            return refusal
+
+    @ray.method(concurrency_group="pings")
+    def ping(self) -> None:
+        pass
+
+
+def lasting_actor(kind: type[Actor], name: str, threads: int, *arguments: Any, **placement: Any) -> Any:
+    """The cluster's one actor of this name, started if need be. It outlives whoever started it."""
+    with suppress(ValueError):
+        return ray.get_actor(name)
+    options = {"num_cpus": 0, "max_concurrency": threads, "concurrency_groups": {"pings": 1}, **placement}
+    return ray.remote(**options)(kind).options(name=name, lifetime="detached", get_if_exists=True).remote(*arguments)
+
+
+class _Sent(NamedTuple):
+    actor: Any = None
+    reply: Any = None
+
+
+class Link:
+    """The way to one actor. `find` returns its handle, or raises UnavailableError."""
+
+    def __init__(self, name: str, find: Callable[[], Any]) -> None:
+        self._name = name
+        self._find = find
+        # Set only while it answers, so that requests never pile up at an actor that is not serving.
+        self._actor: Any = None
+        self._problem = ""
+
+    @property
+    def is_up(self) -> bool:
+        return self._actor is not None
+
+    def call(self, *request: Any, patience: int = PATIENCE) -> Any:
+        return results(call_each([(self, request)], patience))[0]
+
+    @staticmethod
+    def wake_all(links: Iterable["Link"]) -> None:
+        """Start the actors side by side, and wait while they load, but not for a node that is absent."""
+        if asleep := [link for link in links if not link.is_up]:
+            with ThreadPoolExecutor(len(asleep), "nearcube-wake") as threads:
+                list(threads.map(Link._wake, asleep))
+
+    def _wake(self) -> None:
+        with suppress(RayError, NearcubeError):
+            for _ in range(START_PATIENCE):
+                with suppress(GetTimeoutError):
+                    self._ping()
+                    return
+
+    def _send(self, request: Sequence[Any]) -> _Sent:
+        actor = self._actor
+        return _Sent() if actor is None else _Sent(actor, actor.call.remote(*request))
+
+    def _persist(self, request: Sequence[Any], sent: _Sent, patience: int) -> Any:
+        misses = 0
+        while misses < patience:
+            if sent.reply is not None:
+                try:
+                    return ray.get(sent.reply, timeout=TICK_SECONDS if self.is_up else 0)
+                except GetTimeoutError:
+                    pass
+                except RayTaskError as fault:
+                    return fault
+                except RayError:
+                    sent, self._actor, misses = _Sent(), None, misses + 1
+            next_tick = time.monotonic() + TICK_SECONDS
+            try:
+                if self._ping() != sent.actor:
+                    sent = self._send(request)
+            except (RayError, NearcubeError):
+                misses += 1
+                time.sleep(max(0, next_tick - time.monotonic()))
+        return UnavailableError(f"{self._name} is down: {self._problem or 'it stopped during the request'}")
+
+    def _ping(self) -> Any:
+        try:
+            actor = self._actor or self._find()
+            ray.get(actor.ping.remote(), timeout=TICK_SECONDS)
+        except (RayError, NearcubeError) as error:
+            problem = str(error) if isinstance(error, NearcubeError) else "it does not answer, or is still starting"
+            if problem != self._problem and not isinstance(error, GetTimeoutError):
+                log.warning("%s is down: %s", self._name, error)
+            self._actor, self._problem = None, problem
+            raise
+        self._actor, self._problem = actor, ""
+        return actor
+
+
+def call_each(calls: Sequence[tuple[Link, Sequence[Any]]], patience: int = PATIENCE) -> list[Any]:
+    """Make the calls side by side. Each outcome is a result or an exception."""
+    sent = [link._send(request) for link, request in calls]
+    if all(call.reply is not None for call in sent):
+        with suppress(RayError):
+            outcomes: list[Any] = ray.get([call.reply for call in sent], timeout=TICK_SECONDS)
+            return outcomes
+    with ThreadPoolExecutor(len(calls), "nearcube-retry") as threads:
+        waits = [
+            threads.submit(link._persist, ask, call, patience) for (link, ask), call in zip(calls, sent, strict=True)
+        ]
+        return [wait.result() for wait in waits]
+
+
+def results(outcomes: list[Any]) -> list[Any]:
+    """All of the results, or else the first failure: never some of them."""
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
