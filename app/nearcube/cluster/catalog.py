@@ -17,7 +17,7 @@ from nearcube.collection.records import Settings
 from nearcube.errors import UnavailableError
 from nearcube.index import warm_up
 
-WRITING_THREADS = 128
+BACKGROUND_THREADS = 128
 
 
 class ClusterCatalog:
@@ -31,7 +31,7 @@ class ClusterCatalog:
         self._default_shards = default_shards
         self._registry = Link("the list of collections", partial(find_registry, default_data.absolute()))
         self._link = cache(self._new_link)
-        self._writers = ThreadPoolExecutor(WRITING_THREADS, "nearcube-write")
+        self._background = ThreadPoolExecutor(BACKGROUND_THREADS, "nearcube-background")
         self._collections: dict[str, ShardedCollection] = {}
         self._name, self._version = secrets.token_hex(8), ""
         self._closed = threading.Event()
@@ -63,7 +63,7 @@ class ClusterCatalog:
 
     def close(self) -> None:
         self._closed.set()
-        self._writers.shutdown()
+        self._background.shutdown()
         if self._watcher.is_alive():
             self._watcher.join()
 
@@ -86,4 +86,4 @@ class ClusterCatalog:
         known = self._collections.get(name)
         if known is not None and not known.deleted:
             return known
-        return ShardedCollection(layout, [self._link(shard.place) for shard in layout.shards], self._writers)
+        return ShardedCollection(layout, [self._link(shard.place) for shard in layout.shards], self._background)

@@ -1,13 +1,15 @@
 """A collection whose points are spread over shards: each request goes to the shards that it needs, or fails."""
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from nearcube.cluster import merging
+from nearcube.cluster.duplicates import Groups, pairings, united
 from nearcube.cluster.layout import Layout, positions_by_shard, shard_of
 from nearcube.cluster.links import Link, call_each, results
 from nearcube.cluster.sharing import Shuttle, Turns
@@ -24,16 +26,17 @@ Requests = Mapping[int, tuple[Any, ...]]
 
 # A batch goes in pieces, between which writes get their turn.
 QUERIES_PER_TRIP = 2000
+CHECKPOINT_SECONDS = 0.1
 
 
 class ShardedCollection:
-    def __init__(self, layout: Layout, links: Sequence[Link], writers: Executor) -> None:
+    def __init__(self, layout: Layout, links: Sequence[Link], background: Executor) -> None:
         self.layout = layout
         self.settings = layout.settings
         self.deleted = False
         self._links = links
         self._count = len(links)
-        self._writers = writers
+        self._background = background
         self._turns = Turns()
         self._shuttle = Shuttle(lambda vectors, search: self._search_all(np.concatenate(vectors), search).split())
 
@@ -54,7 +57,7 @@ class ShardedCollection:
 
     def patch(self, point_id: str, patch: Metadata) -> Future[Metadata]:
         requests = {shard_of(point_id, self._count): ("patch", point_id, patch)}
-        return self._writers.submit(lambda: self._write(requests)[0])
+        return self._background.submit(lambda: self._write(requests)[0])
 
     def delete(self, ids: Sequence[str]) -> Future[int]:
         return self._write_counted(ids, lambda positions: ("delete", [ids[i] for i in positions]))
@@ -109,6 +112,25 @@ class ShardedCollection:
             answers += table.split()
         return answers
 
+    def duplicates(self, radius: float, recall: float, tree: Filter | None, checkpoint: Callable[[], None]) -> Groups:
+        len(self)  # Starts any shard that has stopped, or fails before the work begins.
+        job, shards, groups = secrets.token_hex(8), self.layout.shards, []
+        rounds: list[Sequence[tuple[int, int | None]]] = list(pairings(self._count))
+        for pairs in rounds or [[(0, None)]]:
+            calls = [
+                (self._links[n], ("join", job, shards[n].key, None if m is None else shards[m], radius, recall, tree))
+                for n, m in pairs
+            ]
+            joining = self._background.submit(call_each, calls)
+            try:
+                while not wait([joining], CHECKPOINT_SECONDS).done:
+                    checkpoint()
+            except NearcubeError:
+                call_each([(link, ("abandon", job)) for link, _ in calls], patience=1)
+                raise
+            groups += [group for found in results(self._unless_deleted(joining.result())) for group in found]
+        return united(groups)
+
     def _search_all(self, vectors: Vectors, search: Search) -> HitTable:
         return merging.nearest(self._read(self._to_all("search_table", vectors, search)), search.k)
 
@@ -127,7 +149,7 @@ class ShardedCollection:
         def write() -> int:
             return sum(self._write({n: request(places) for n, places in positions_by_shard(ids, self._count).items()}))
 
-        return self._writers.submit(write)
+        return self._background.submit(write)
 
     def _write(self, requests: Requests) -> list[Any]:
         if len(requests) < 2:
@@ -147,7 +169,10 @@ class ShardedCollection:
 
     def _call(self, requests: Requests) -> list[Any]:
         shards = self.layout.shards
-        outcomes = call_each([(self._links[n], ("on_shard", shards[n].key, *requests[n])) for n in requests])
+        calls = [(self._links[n], ("on_shard", shards[n].key, *request)) for n, request in requests.items()]
+        return self._unless_deleted(call_each(calls))
+
+    def _unless_deleted(self, outcomes: list[Any]) -> list[Any]:
         if self.deleted:  # Every front end is told before the shards go.
             raise NotFoundError("the collection has been deleted")
         return outcomes

@@ -38,10 +38,17 @@ class Actor:
         pass
 
 
+def running_actor(name: str) -> Any:
+    try:
+        return ray.get_actor(name)
+    except ValueError:
+        raise UnavailableError("it is not running") from None
+
+
 def lasting_actor(kind: type[Actor], name: str, threads: int, *arguments: Any, **placement: Any) -> Any:
     """The cluster's one actor of this name, started if need be. It outlives whoever started it."""
-    with suppress(ValueError):
-        return ray.get_actor(name)
+    with suppress(UnavailableError):
+        return running_actor(name)
     options = {"num_cpus": 0, "max_concurrency": threads, "concurrency_groups": {"pings": 1}, **placement}
     return ray.remote(**options)(kind).options(name=name, lifetime="detached", get_if_exists=True).remote(*arguments)
 

@@ -82,7 +82,7 @@ def running_node(data: Path | None, *, join: str = "", host: str = "", port: int
         try:
             yield node
         finally:
-            node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+            node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
 
 
 def _start(**settings: Any) -> Any:
