@@ -137,7 +137,8 @@ def _update_outer(ranking: Record) -> None:
 def trust_at(segment: Record, margin: float) -> float:
     """How far a score may be off, for each unit of its copies' error and of their distance."""
     # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
-    return 2 * min(1.0, margin / math.sqrt(segment.width))
+    # Narrow vectors get more room than that, since they cost next to nothing to settle.
+    return 2 * min(1.0, margin / math.sqrt(min(segment.dim, segment.width)))
 
 
 @kernel
