@@ -37,7 +37,8 @@ def test_every_example_works(scratch):
             bodies = document["components"]["schemas"][model]["examples"]
         query = {name: value for name, value in examples.items() if f"{{{name}}}" not in path}
         for body in bodies:
-            ok(scratch.client.request(method, path.format(**examples), params=query, json=body))
+            response = scratch.client.request(method, path.format(**examples), params=query, json=body)
+            assert response.is_success, response.text
 
 
 def test_no_request_gets_a_server_error(scratch):

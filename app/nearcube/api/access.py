@@ -10,9 +10,11 @@ from starlette.exceptions import HTTPException
 from nearcube.settings import is_loopback
 
 # These hold no data, and probes and browsers ask for them without a key.
-PUBLIC_PATHS = re.compile(r"/healthz|/readyz|/docs|/openapi\.json")
+PUBLIC_PATHS = re.compile(r"/healthz|/readyz|/openapi\.json|/docs|/|/(docs/static|console)/[\w.-]+")
 # Besides GET, what the read-only key may call.
-READING_POSTS = re.compile(r"/v1/collections/[^/]+/(search|search/batch|hash|duplicates|points/get)|/v1/projections")
+READING_POSTS = re.compile(
+    r"/v1/collections/[^/]+/(search|search/batch|hash|inspect|duplicates|points/get)|/v1/projections"
+)
 
 _HOST = re.compile(rb"(?:\[(.+)\]|([^:]+))(?::\d+)?")
 

@@ -1,8 +1,9 @@
 """Puts the routers together into the ASGI application."""
 
-from fastapi import FastAPI, Security
+from fastapi import Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -12,11 +13,30 @@ from starlette.types import ASGIApp
 from nearcube.api.access import Access
 from nearcube.api.errors import error_response
 from nearcube.api.gateway import Gateway, HotRoute
-from nearcube.api.routes import collections, duplicates, health, points, projections, search
+from nearcube.api.monitor import Monitor
+from nearcube.api.routes import (
+    collections,
+    console,
+    duplicates,
+    health,
+    inspection,
+    metrics,
+    points,
+    projections,
+    search,
+)
 from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
 
-ROUTERS = [collections.router, points.router, search.router, duplicates.router, projections.router]
+ROUTERS = [
+    collections.router,
+    points.router,
+    search.router,
+    duplicates.router,
+    projections.router,
+    inspection.router,
+    metrics.router,
+]
 HOT_ROUTES: dict[str, HotRoute] = {
     "search": (search.SearchBody, search.search),
     "search/batch": (search.BatchBody, search.search_batch),
@@ -24,25 +44,28 @@ HOT_ROUTES: dict[str, HotRoute] = {
 }
 
 
-def create_app(catalog: AnyCatalog, access: Access) -> ASGIApp:
+def create_app(catalog: AnyCatalog, access: Access, monitor: Monitor) -> ASGIApp:
     """The service. It answers 503 until somebody has called `catalog.load`."""
-    app = FastAPI(
+    app = FastAPIOffline(
         title="Nearcube",
         summary="Nearest-neighbour search from random projections and ε-cells",
         version="1",
         redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"validatorUrl": None},  # Its default is an outside service.
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.catalog = catalog
+    app.state.catalog, app.state.monitor = catalog, monitor
     # The gateway checks the key. This only tells the OpenAPI document about it.
     bearer = Security(HTTPBearer(auto_error=False, description="The API key, if the server has one."))
     for router in ROUTERS:
         app.include_router(router, dependencies=[bearer])
     app.include_router(health.router)
+    app.include_router(console.router)
     for kind in (HTTPException, RequestValidationError, ValidationError, NearcubeError, Exception):
         app.add_exception_handler(kind, _on_error)
-    return Gateway(app, catalog, access, HOT_ROUTES)
+    return Gateway(app, catalog, access, HOT_ROUTES, monitor)
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

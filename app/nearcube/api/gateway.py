@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from time import perf_counter
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nearcube.api import limits
 from nearcube.api.access import Access, is_public
 from nearcube.api.errors import error_response
+from nearcube.api.monitor import Monitor
 from nearcube.api.protocol import leave_short_cut
 from nearcube.api.routing import COLLECTIONS, parse_body
 from nearcube.collection.interface import AnyCatalog, AnyCollection
@@ -35,16 +37,17 @@ class _Load:
 class _Exchange:
     """One request's traffic, counted against the server's load until `close`."""
 
-    __slots__ = ("_body", "_load", "_receive", "_send", "_size", "_start", "answered")
+    __slots__ = ("_body", "_load", "_receive", "_send", "_size", "_start", "label", "status")
 
-    def __init__(self, load: _Load, receive: Receive, send: Send) -> None:
+    def __init__(self, load: _Load, receive: Receive, send: Send, label: tuple[bytes, bytes]) -> None:
         self._load = load
         self._receive = receive
         self._send = send
         self._size = 0
         self._body: bytes | None = None
         self._start: Message | None = None
-        self.answered = False
+        # The header with the request's id, and the reply's status once it has been sent.
+        self.label, self.status = label, 0
         load.requests += 1
 
     async def read_body(self, declared_size: int) -> bytes:
@@ -80,13 +83,14 @@ class _Exchange:
             self._start = message
             return
         body = message.get("body", b"")
-        if len(body) > PIECE_BYTES and not self.answered:
+        if len(body) > PIECE_BYTES and not self.status:
             await leave_short_cut()
             if not self._hold(len(body)):  # Only reads have large replies, so nothing has been changed.
                 return await error_response(UnavailableError(_BUSY))({"type": "http"}, self._receive, self.send)
         if self._start is not None:
-            start, self._start, self.answered = self._start, None, True
-            await self._send(start)
+            start, self._start = self._start, None
+            self.status = start["status"]
+            await self._send({**start, "headers": [*start["headers"], self.label]})
         if len(body) > PIECE_BYTES:
             for offset in range(0, len(body), PIECE_BYTES):
                 async with asyncio.timeout(limits.STALL_SECONDS):
@@ -110,20 +114,24 @@ class Gateway:
     """Wraps the FastAPI app. `hot` maps the end of a collection's POST path to the route's own model and function,
     which are then called directly: FastAPI's routing would take several times as long as a search."""
 
-    def __init__(self, app: ASGIApp, catalog: AnyCatalog, access: Access, hot: Mapping[str, HotRoute]) -> None:
+    def __init__(
+        self, app: ASGIApp, catalog: AnyCatalog, access: Access, hot: Mapping[str, HotRoute], monitor: Monitor
+    ) -> None:
         self._app = app
         self._catalog = catalog
         self._access = access
         self._hot = hot
+        self._monitor = monitor
         self._load = _Load()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        exchange = _Exchange(self._load, receive, send)
+        started, route, name = perf_counter(), "", ""
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        exchange = _Exchange(self._load, receive, send, self._monitor.identify(headers))
         try:
-            method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
             self._admit(method, path, headers)
             if method in ("GET", "HEAD"):
                 return await self._app(scope, exchange.receive, exchange.send)
@@ -132,17 +140,25 @@ class Gateway:
             if method != "POST" or not name or action not in self._hot:
                 return await self._app(scope, exchange.receive, exchange.send)
             model, handle = self._hot[action]
+            route = handle.__name__
             response = await handle(self._catalog.get(name), await parse_body(model, body))
-            await response(scope, receive, send if len(response.body) <= PIECE_BYTES else exchange.send)
+            if len(response.body) > PIECE_BYTES:
+                return await response(scope, receive, exchange.send)
+            response.raw_headers.append(exchange.label)
+            await response(scope, receive, send)
+            exchange.status = response.status_code
         except ClientDisconnect:
             pass
         except Exception as error:
-            if not exchange.answered:
-                await error_response(error)(scope, receive, send)
+            if not exchange.status:
+                await error_response(error)(scope, receive, exchange.send)
             elif not isinstance(error, TimeoutError):
                 raise
         finally:
             exchange.close()
+            if exchange.status:
+                route = route or getattr(scope.get("route"), "name", "other")
+                self._monitor.record(scope, route, name, exchange.status, perf_counter() - started)
 
     def _admit(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         self._access.check(method, path, headers)

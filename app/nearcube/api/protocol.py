@@ -47,7 +47,7 @@ class ShortCutProtocol(HttpToolsProtocol):
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
-            and not (parser.should_upgrade() or self.access_log or self.flow.write_paused)
+            and not (parser.should_upgrade() or self.flow.write_paused)
             and (self.cycle is None or self.cycle.response_complete)
         ):
             self._held = b""

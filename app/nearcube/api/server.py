@@ -13,6 +13,7 @@ import uvicorn
 from nearcube import process
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
+from nearcube.api.monitor import Monitor
 from nearcube.api.protocol import ShortCutProtocol
 from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
@@ -36,13 +37,13 @@ def run(listener: socket.socket, catalog: AnyCatalog, access: Access, *, access_
     """Serve until SIGTERM or Ctrl-C, then finish the requests in flight. Probes are answered while the data loads."""
     process.tune()
     config = uvicorn.Config(
-        create_app(catalog, access),
+        create_app(catalog, access, Monitor(log_all=access_log)),
         workers=1,
         http=ShortCutProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
-        access_log=access_log,
+        access_log=False,
         proxy_headers=False,
         server_header=False,
         date_header=False,

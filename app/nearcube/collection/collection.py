@@ -19,6 +19,7 @@ from nearcube.collection.records import Batch, Hits, HitTable, Include, Points, 
 from nearcube.collection.writer import Writer
 from nearcube.errors import NotFoundError
 from nearcube.index import Index, Placement, Subset
+from nearcube.index.picture import Picture
 from nearcube.storage.points import ROWS_PER_STATEMENT, PointStore, RowGoneError, Rows, Transaction
 from nearcube.storage.shelf import FileShelf
 
@@ -58,6 +59,18 @@ class Collection:
 
     def hash(self, vector: Vectors) -> Placement:
         return self._index.hash(vector)
+
+    def inspect(self, vector: Vectors | None, point_id: str | None, search: Search, points: int) -> Picture:
+        """A picture of the index, with the search for a vector or near a stored point traced in it."""
+
+        def attempt() -> Picture:
+            query, own = (vector, None) if point_id is None else self._stored(point_id)
+            subset = None if search.filter is None else self._subset(search.filter)
+            return self._index.inspect(
+                query, search.k, search.recall, radius=search.radius, subset=subset, without=own, points=points
+            )
+
+        return self._settled(attempt)
 
     def optimize(self) -> None:
         """Return once no background work is pending."""
@@ -146,12 +159,10 @@ class Collection:
         """The neighbours of a stored point, without the point itself."""
 
         def attempt() -> Hits:
-            own = self._store.rows_of([point_id])
-            if not len(own):
-                raise no_such_point(point_id)
-            vector = self._as_vectors(self._store.vectors(own))[0]
-            hits = self._search(vector, search, without=int(own[0]))
-            self._store.labels(own, metadata=False)  # Had the point been replaced meanwhile, it would find itself.
+            vector, own = self._stored(point_id)
+            hits = self._search(vector, search, without=own)
+            # Had the point been replaced meanwhile, it would find itself.
+            self._store.labels(np.array([own]), metadata=False)
             return hits
 
         return self._settled(attempt)
@@ -190,6 +201,13 @@ class Collection:
             return [group for group in named if len(group) > 1]
 
         return self._settled(read) if groups else []
+
+    def _stored(self, point_id: str) -> tuple[Vectors, int]:
+        """A point's vector and its row."""
+        rows = self._store.rows_of([point_id])
+        if not len(rows):
+            raise no_such_point(point_id)
+        return self._as_vectors(self._store.vectors(rows))[0], int(rows[0])
 
     def _search(self, vector: Vectors, search: Search, without: int | None = None) -> Hits:
         rows, distances = self._find(vector, search, without)

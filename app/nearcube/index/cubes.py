@@ -56,7 +56,7 @@ def _project(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.fl
     return out
 
 
-def _spaced(positions: Positions, most: int) -> Positions:
+def spaced(positions: Positions, most: int) -> Positions:
     """An even sample. Steps of the golden ratio fall in with no period that the data may have."""
     if len(positions) <= most:
         return positions
@@ -65,7 +65,7 @@ def _spaced(positions: Positions, most: int) -> Positions:
 
 def _fit(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.float32], epsilon: float) -> FittedCube:
     """Size a cube to the middle 96% of the points along each axis, so that outliers do not stretch it."""
-    images = np.sort(_project(copies, _spaced(positions, 1000), axes), axis=0)
+    images = np.sort(_project(copies, spaced(positions, 1000), axes), axis=0)
     low, high = images[len(images) // 50], images[-1 - len(images) // 50]
     middle = images.clip(low, high).mean(axis=0)
     side = np.maximum(high - low, 1e-5 * abs(middle) + 1e-15)
@@ -73,7 +73,7 @@ def _fit(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.float3
 
 
 def _sharpened(copies: NDArray[np.int8], positions: Positions, axes: NDArray[np.float32]) -> NDArray[np.float32]:
-    sample, width = copies[_spaced(positions, _SHARPENING_SAMPLE)], axes.shape[1]
+    sample, width = copies[spaced(positions, _SHARPENING_SAMPLE)], axes.shape[1]
     points = sample[:, :width] * sample.view(np.float32)[:, width // 4 + UNIT, None]
     points -= points.mean(axis=0)
     return sharpen(points / (abs(points).max() + np.float32(1e-30)), axes)
@@ -139,16 +139,19 @@ class Cubes:
         }
 
 
+def cube_at(arrays: Arrays, number: int) -> FittedCube:
+    """One of a segment's cubes. The first is the top cube of the first table."""
+    span = slice(*arrays["cube_starts"][number : number + 2])
+    return FittedCube(arrays["cube_axes"][span], arrays["cube_offsets"][span], float(arrays["cube_epsilons"][number]))
+
+
 def descend(arrays: Arrays, copy: NDArray[np.int8], table: int) -> tuple[list[CubePlace], int]:
     """A copy's place in each of a table's cubes that it falls in, and its cell's number in the last."""
     places: list[CubePlace] = []
     parent, number = _NO_PARENT, table
     while len(found := np.flatnonzero((arrays["cube_links"] == (parent, number)).all(axis=1))):
         parent = int(found[0])
-        span = slice(*arrays["cube_starts"][parent : parent + 2])
-        cube = FittedCube(
-            arrays["cube_axes"][span], arrays["cube_offsets"][span], float(arrays["cube_epsilons"][parent])
-        )
+        cube = cube_at(arrays, parent)
         place = cube.place(copy[None], np.zeros(1, np.int32))
         number = int(cube.cell_numbers(place)[0])
         cell = [int(step) for step in np.unravel_index(number, cube.shape)]

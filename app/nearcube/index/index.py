@@ -11,6 +11,7 @@ from nearcube.errors import InvalidInputError
 from nearcube.index.audit import Auditor
 from nearcube.index.inspection import Placement, Stats, bucket_sizes, main_segment, place
 from nearcube.index.join import Checkpoint, as_graph, find_groups, find_neighbours, narrowed
+from nearcube.index.picture import Picture, draw, trace
 from nearcube.index.plan import Distances, Plan, leave_out
 from nearcube.index.planner import Ask, make_plan
 from nearcube.index.segment import Arrays, Part, Rows, Space
@@ -201,6 +202,26 @@ class Index:
         if len(checked) != 1:
             raise InvalidInputError(f"hash takes one vector, not {len(checked)}")
         return place(main_segment(self._store.snapshot.parts, self._store.space), checked)
+
+    def inspect(
+        self,
+        query: ArrayLike | None = None,
+        k: int = 10,
+        recall: float = DEFAULT_RECALL,
+        *,
+        radius: float | None = None,
+        subset: Subset | None = None,
+        without: int | None = None,
+        points: int = 4000,
+    ) -> Picture:
+        """The buckets' sizes, about `points` points in the top cube and, given a query, what its search probes."""
+        snapshot, traced = self._store.snapshot, None
+        if query is not None:
+            _check_ask(ask := Ask(k, recall, subset, radius is not None))
+            ask = ask if without is None else ask._replace(k=k + 1)
+            checked = check_vectors(query, self.dim, self.metric)[:1]
+            traced = trace(self._plan(snapshot, ask), snapshot.parts, checked, ask.k, radius, without)
+        return draw(snapshot.parts, self._store.space, points, traced)
 
     def stats(self) -> Stats:
         parts = self._store.snapshot.parts

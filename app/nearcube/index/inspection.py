@@ -59,11 +59,17 @@ def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
     return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
 
 
+def copies_in(segment: Segment, vectors: NDArray[np.float32]) -> NDArray[np.int8]:
+    """Checked vectors as the segment would hold them: centred, rotated and rounded."""
+    copies = np.empty((len(vectors), segment.arrays["copies"].shape[1]), np.int8)
+    make_copies(segment.packed.address, vectors, copies)
+    return copies
+
+
 def place(segment: Segment, vectors: NDArray[np.float32]) -> Placement:
     """Where the first of the checked vectors would be filed."""
     space, arrays = segment.space, segment.arrays
-    copies = np.empty((1, arrays["copies"].shape[1]), np.int8)
-    make_copies(segment.packed.address, vectors[:1], copies)
+    copies = copies_in(segment, vectors[:1])
     cubes, buckets = [], []
     for table in range(space.cube.tables):
         places, bucket = descend(arrays, copies[0], table)

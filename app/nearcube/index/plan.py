@@ -58,7 +58,7 @@ def leave_out(unwanted: int | Rows, rows: Rows, distances: Distances) -> tuple[R
 
 class Plan:
     def __init__(self, views: list[dict[str, Any]], estimated: bool = False) -> None:
-        self._packed = VIEW.pack(*views)
+        self.fields, self._packed = views, VIEW.pack(*views)
         self.address, self.views = self._packed.address, len(views)
         self.work: float = sum(view["work"] for view in views)
         self.probes = any(view["patience"] for view in views)

@@ -61,6 +61,8 @@ VIEW = Struct(
     patience=float,
     # How many standard errors an estimate may be off; infinite for a proven bound.
     margin=float,
+    # If present, a byte for each cell, which is set when the cell is probed.
+    opened=BYTES,
 )
 VIEW_SIZE = VIEW.size
 segment_at, view_at = SEGMENT.at, VIEW.at

@@ -18,7 +18,19 @@ from nearcube.kernels.lanes import (
     where,
 )
 from nearcube.kernels.layout import BLOCK_EXTRA, FACTS_SIZE, FAR, SQUARE, UNIT, segment_at
-from nearcube.kernels.memory import BYTES, FLOATS, INTS, LINE, Struct, advance, as_bytes, as_floats, as_ints, prefetch
+from nearcube.kernels.memory import (
+    BYTES,
+    FLOATS,
+    INTS,
+    LINE,
+    Struct,
+    address,
+    advance,
+    as_bytes,
+    as_floats,
+    as_ints,
+    prefetch,
+)
 from nearcube.kernels.ranking import is_allowed, is_masked, is_unbeatable, refine, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
 
@@ -247,6 +259,8 @@ def probe_cells(ranking: Record, view: Record, memory: int) -> None:
         for i in range(cells):
             cell = probe.wave_cells[i]
             cost += weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
+        for i in range(cells if address(view.opened) else 0):
+            view.opened[probe.wave_cells[i]] = 1
         ranking.time, opened = (cost_before + cost) / 2, opened + cells
         _scan_wave(ranking, view, probe, cells)
         _drain(ranking, view, probe)

@@ -1,0 +1,114 @@
+"""A picture of an index: its buckets' sizes, points in its top cube, and the buckets that one search opens."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nearcube.index.cubes import cube_at, spaced
+from nearcube.index.inspection import bucket_sizes, copies_in, main_segment
+from nearcube.index.plan import Plan
+from nearcube.index.segment import Part, Positions, Space
+
+_BARS = 30
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One search. Counts are over all segments."""
+
+    position: list[float]
+    # The hits' positions, nearest first.
+    neighbors: list[list[float]]
+    # For each sampled point, whether it lies in a bucket that the search opened.
+    lit: list[bool]
+    probed_buckets: int
+    probed_points: int
+    # Points that were scanned instead: they are not in cells yet, or a scan was cheaper.
+    scanned_points: int
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Positions are in the largest segment's top cube: `dims` coordinates from 0 to 1, in cells of side `epsilon`."""
+
+    # Bar i counts the buckets of i × bar_width + 1 to (i + 1) × bar_width points.
+    bar_width: int
+    bars: list[int]
+    dims: int
+    epsilon: float
+    positions: list[list[float]]
+    # Each sampled point's bucket, or -1 until there are cells.
+    buckets: list[int]
+    probe: Probe | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A search's query and hits, and for each part that it probed, which cells it opened."""
+
+    vectors: NDArray[np.float32]
+    opened: list[NDArray[np.bool_] | None]
+    scanned: int
+
+
+def trace(
+    plan: Plan, parts: tuple[Part, ...], query: NDArray[np.float32], k: int, radius: float | None, without: int | None
+) -> Trace:
+    """Run a search by its usual plan, with the kernel marking the cells that it opens."""
+    if not parts:
+        return Trace(query, [], 0)
+    pairs = list(zip(parts, plan.fields, strict=True))
+    opened = [np.zeros(part.segment.cells, np.bool_) if view["patience"] else None for part, view in pairs]
+    scanned = sum(min(part.live, view.get("match_count", part.live)) for part, view in pairs if not view["patience"])
+    watched = Plan([view | {"opened": marks} for view, marks in zip(plan.fields, opened, strict=True)])
+    rows = watched.run(query, k, 1, math.inf if radius is None else radius)[0][0]
+    rows = rows[(rows >= 0) & (rows != without)][: k - (without is not None)]
+    hits = np.empty((len(rows), query.shape[1]), np.float32)
+    for part in parts:
+        positions = part.locate(rows)
+        hits[positions >= 0] = part.segment.arrays["vectors"][positions[positions >= 0]]
+    return Trace(np.concatenate([query, hits]), opened, scanned)
+
+
+def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None) -> Picture:
+    sizes = bucket_sizes(parts)
+    width = -(-int(sizes.max(initial=1)) // _BARS)
+    segment = main_segment(parts, space)
+    cube = cube_at(segment.arrays, 0)
+
+    def locate(vectors: NDArray[np.float32]) -> list[list[float]]:
+        places = cube.place(copies_in(segment, vectors), np.arange(len(vectors), dtype=np.int32))
+        rounded: list[list[float]] = places.astype(np.float64).round(4).tolist()
+        return rounded
+
+    # Every part is sampled in proportion, and its buckets are numbered after those of the parts before it.
+    live, first_bucket = max(sum(part.live for part in parts), 1), 0
+    positions: list[list[float]] = []
+    buckets: list[int] = []
+    lit: list[bool] = []
+    probed_buckets = probed_points = 0
+    for number, part in enumerate(parts):
+        sample = spaced(part.live_positions(), points * part.live // live)
+        positions += locate(part.segment.arrays["vectors"][sample])
+        homes = part.segment.arrays.get("homes")
+        buckets += [-1] * len(sample) if homes is None else (homes[sample, 0] + first_bucket).tolist()
+        first_bucket += part.segment.cells
+        if trace is None or (opened := trace.opened[number]) is None:
+            lit += [False] * len(sample)
+            continue
+        lit += _in_opened(part, opened, sample).tolist()
+        probed_buckets += int(opened.sum())
+        probed_points += int(_in_opened(part, opened, part.live_positions()).sum())
+    probe = None
+    if trace is not None:
+        position, *neighbors = locate(trace.vectors)
+        probe = Probe(position, neighbors, lit, probed_buckets, probed_points, trace.scanned)
+    bars = np.bincount((sizes - 1) // width).tolist()
+    return Picture(width, bars, len(cube.axes), cube.epsilon, positions, buckets, probe)
+
+
+def _in_opened(part: Part, opened: NDArray[np.bool_], positions: Positions) -> NDArray[np.bool_]:
+    homes = part.segment.arrays["homes"][positions]
+    return np.asarray((opened[homes] & (homes >= 0)).any(axis=1))
