@@ -13,6 +13,7 @@ from nearcube.errors import ConflictError, InvalidInputError, NotFoundError, Sto
 from nearcube.index import warm_up
 from nearcube.storage.folder import DataFolder, find_homes
 from nearcube.storage.points import PointStore
+from nearcube.storage.shelf import FileShelf
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +28,14 @@ class Catalog:
         self._folder = folder
         self._homes: dict[str, Path] = find_homes(folder.root) if folder else {}
         self._open: dict[str, Collection] = {}
-        self._changing = threading.Lock()
+        self._changing = threading.RLock()
 
     def load(self, on_compile: Callable[[], None] = lambda: None) -> None:
         """Load the kernels and open every collection. One that cannot be opened does not stop the others."""
         warm_up(on_compile)
         with self._changing:
             for name in self._homes:
-                try:
-                    self._reopen(name)
-                except StorageError as error:
-                    log.error("Collection %s is out of service: %s", name, error)
+                self._try_to_open(name)
         self.ready = True
 
     def names(self) -> list[str]:
@@ -69,7 +67,7 @@ class Catalog:
             with self._folder.building(home) as draft:
                 PointStore.create(draft, settings.to_dict())
             try:
-                self._open[name] = _open(home)
+                self._open[name] = self._collection_in(home)
             finally:
                 self._homes[name] = home
             return True
@@ -96,12 +94,18 @@ class Catalog:
             if self._folder:
                 self._folder.close()
 
+    def _try_to_open(self, name: str) -> None:
+        try:
+            self._reopen(name)
+        except (StorageError, NotFoundError) as error:
+            log.error("Collection %s is out of service: %s", name, error)
+
     def _reopen(self, name: str) -> None:
-        self._open[name] = _open(self._homes[name])
+        self._open[name] = self._collection_in(self._homes[name])
 
-
-def _open(home: Path) -> Collection:
-    return Collection(PointStore.open(home), home)
+    def _collection_in(self, home: Path) -> Collection:
+        store = PointStore.open(home)
+        return Collection(store, FileShelf(home, store))
 
 
 def no_such_collection(name: str) -> NotFoundError:

@@ -2,10 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -39,16 +39,20 @@ class Collection:
     A write is durable and searchable by the time that it reports success.
     """
 
-    def __init__(self, store: PointStore, home: Path | None) -> None:
+    def __init__(self, store: PointStore, shelf: FileShelf | None) -> None:
         self.settings = Settings.from_dict(store.settings)
         self._store = store
-        self._shelf = FileShelf(home, store) if home else None
+        self._shelf = shelf
         self._matcher = Matcher(store)
         self._subset = lru_cache(FILTERS_KEPT)(partial(_new_subset, self._matcher))
-        # Held from the start of a commit until the index shows it: whoever holds it sees the two agree.
-        self._in_step = threading.Lock()
+        self._changing = threading.Lock()
         self._writer = Writer(self._commit, store.database)
         self._index = self._load_index()
+
+    @property
+    def _in_step(self) -> AbstractContextManager[object]:
+        """Held from the start of a commit until the index shows it: whoever holds it sees the two agree."""
+        return self._changing
 
     def __len__(self) -> int:
         return len(self._index)
@@ -78,7 +82,7 @@ class Collection:
 
     def close(self) -> None:
         self._writer.close()
-        with self._in_step:
+        with self._changing:
             self._index.close()
             self._store.database.close()
 
@@ -271,40 +275,48 @@ class Collection:
             result = step(changes)
             if len(changes.removed):
                 self._matcher.will_remove(changes.removed)
+        self._publish(np.arange(changes.first_row, changes.next_row), changes.vectors, changes.removed)
+        return result
+
+    def _publish(self, rows: Rows, pieces: list[Vectors], removed: Rows) -> None:
         try:
-            self._publish(changes)
+            self._apply(rows, pieces, removed)
         except Exception:
             log.exception("The index could not take a write, so it is being loaded afresh")
             self._index.close()
             self._subset.cache_clear()
             self._index = self._load_index()
-        return result
 
-    def _publish(self, changes: Transaction) -> None:
-        rows, removed = np.arange(changes.first_row, changes.next_row), changes.removed
+    def _apply(self, rows: Rows, pieces: list[Vectors], removed: Rows) -> None:
         if not len(rows):
             self._index.remove(removed)
             return
-        vectors = changes.vectors[0] if len(changes.vectors) == 1 else np.concatenate(changes.vectors)
-        if len(removed) and removed.max() >= changes.first_row:  # Added and removed again by one commit.
+        vectors = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        if len(removed) and removed.max() >= rows[0]:  # Added and removed again by one commit.
             kept = np.isin(rows, removed, invert=True)
             rows, vectors = rows[kept], vectors[kept]
         self._index.add(vectors, rows=rows, remove=removed)
 
     def _load_index(self) -> Index:
         settings = self.settings
-        live = self._store.live_rows()
-        index = Index(settings.dim, settings.metric, settings.cube, shelf=self._shelf)
+        maintain = self._shelf is None or self._shelf.owner
+        index = Index(settings.dim, settings.metric, settings.cube, shelf=self._shelf, maintain=maintain)
         try:
-            missing = index.restore(self._shelf.load() if self._shelf else {}, live)
-            stride = LOAD_BYTES // (4 * settings.dim)
-            for start in range(0, len(missing), stride):
-                rows = missing[start : start + stride]
-                index.add(self._as_vectors(self._store.vectors(rows)), rows=rows)
+            shelved = self._shelf.load() if self._shelf else {}
+            with self._store.latest() as stored:
+                self._store.move_to(stored)
+                for rows, vectors in self._in_pieces(stored, index.restore(shelved, stored.live_rows())):
+                    index.add(vectors, rows=rows)
         except BaseException:
             index.close()
             raise
         return index
+
+    def _in_pieces(self, stored: PointStore, rows: Rows) -> Iterator[tuple[Rows, Vectors]]:
+        stride = LOAD_BYTES // (4 * self.settings.dim)
+        for start in range(0, len(rows), stride):
+            piece = rows[start : start + stride]
+            yield piece, self._as_vectors(stored.vectors(piece))
 
 
 def _new_subset(matcher: Matcher, tree: Filter) -> Subset:

@@ -109,8 +109,10 @@ class Matcher:
         return _Page(low, high, columns, stored, None if stored.all() else self._just_removed(low, high) & ~stored)
 
     def _just_removed(self, low: int, high: int) -> Mask:
-        mask = np.zeros(high - low, np.bool_)
-        for rows in tuple(self._removals):
+        # Other processes' removals are asked for first, because they move from the store's log to this one.
+        unheard = self._store.removed_since(self._store.removals)
+        mask = np.full(high - low, unheard is None)
+        for rows in (*self._removals.copy(), *([] if unheard is None else [unheard])):
             mask[rows[(rows >= low) & (rows < high)] - low] = True
         return mask
 

@@ -249,6 +249,26 @@ class Index:
         """Start an empty index from what its shelf kept. Returns the live rows that must be added again."""
         return self._store.restore(segments, _as_rows(live_rows))
 
+    def adopt(self, segments: dict[str, Arrays]) -> None:
+        """With `maintain` false: use the segments that another index has shelved, after taking the same writes."""
+        self._store.adopt(segments)
+
+    @property
+    def shelved(self) -> set[str]:
+        """The names of the shelved segments that are in use."""
+        return {name for part in self._store.snapshot.parts if (name := part.segment.name)}
+
+    @property
+    def merge_is_due(self) -> bool:
+        """Whether there would be background work, were `maintain` true."""
+        return self._store.is_due()
+
+    @property
+    def unfiled_bytes(self) -> int:
+        """The memory that holds points which are not in cells yet."""
+        unfiled = (part.segment for part in self._store.snapshot.parts if not part.segment.cells)
+        return sum(array.nbytes for segment in unfiled for array in segment.arrays.values())
+
     def close(self) -> None:
         """Stop background work. Searches still answer."""
         self._store.close()

@@ -80,15 +80,9 @@ class SegmentStore:
 
     def restore(self, shelved: dict[str, Arrays], live: Rows) -> Rows:
         """Adopt shelved segments for as long as they hold every live row so far. Returns the rows left over."""
-        fitting = [
-            Segment(self.space, arrays, name)
-            for name, arrays in shelved.items()
-            if np.array_equal(arrays.get("stamp", ()), self.space.stamp)
-        ]
         parts: list[Part] = []
         with self._changed:
-            # A merge that was cut short leaves its result beside its sources; the result comes first.
-            for segment in sorted(fitting, key=lambda segment: (segment.rows[0], -segment.rows[-1])):
+            for segment in self._fitting(shelved):
                 expected = live[: np.searchsorted(live, segment.rows[-1], "right")]
                 part = _keeping(segment, expected)
                 if segment.rows[0] >= self._next_row and part.live == len(expected) > 0:
@@ -97,6 +91,20 @@ class SegmentStore:
             self._publish(parts)
         self._drop(set(shelved) - {part.segment.name for part in parts})
         return live
+
+    def adopt(self, shelved: dict[str, Arrays]) -> None:
+        """Put segments that were merged elsewhere in place of the parts that hold their rows."""
+        with self._changed:
+            parts = [part for part in self.snapshot.parts if part.live]
+            for segment in self._fitting(shelved):
+                parts = _adopting(parts, segment)
+            if not parts or parts[-1].segment is not self._tail:
+                self._tail = None
+            self._publish(parts)
+
+    def is_due(self) -> bool:
+        """Whether a merge is called for, here or wherever these segments come from."""
+        return next_merge(self.snapshot.parts, self.space, quiet=True) is not None
 
     def forget_plans(self) -> None:
         with self._changed:
@@ -117,13 +125,22 @@ class SegmentStore:
             self.closed = True
             self._changed.notify_all()
 
+    def _fitting(self, shelved: dict[str, Arrays]) -> list[Segment]:
+        fitting = [
+            Segment(self.space, arrays, name)
+            for name, arrays in shelved.items()
+            if np.array_equal(arrays.get("stamp", ()), self.space.stamp)
+        ]
+        # A merge that was cut short leaves its result beside its sources; the result comes first.
+        return sorted(fitting, key=lambda segment: (segment.rows[0], -segment.rows[-1]))
+
     def _publish(self, parts: list[Part]) -> None:
         self.snapshot = Snapshot(tuple(parts))
         self._wake()
 
     def _wake(self) -> None:
         self._changed.notify_all()
-        if self._maintain and not self.merging and next_merge(self.snapshot.parts, self.space, quiet=True):
+        if self._maintain and not self.merging and self.is_due():
             # The thread lives only while there is work, so an idle index can be garbage collected.
             threading.Thread(target=self._merge_while_due, name="nearcube-merge", daemon=True).start()
             self.merging, self._failure = True, None
@@ -175,9 +192,34 @@ class SegmentStore:
 
     def _drop(self, names: set[str | None] | set[str]) -> None:
         with self._shelving:
-            if self._shelf is not None and not self.closed:
+            if self._shelf is not None and self._maintain and not self.closed:
                 for name in filter(None, names):
                     self._shelf.drop(name)
+
+
+def _adopting(parts: list[Part], segment: Segment) -> list[Part]:
+    """The parts with `segment` in its place; or as they are, if it would break up a sealed part or lose a row."""
+    first, last = segment.rows[0], segment.rows[-1]
+    before = [part for part in parts if part.rows[-1] < first]
+    after = [part for part in parts if part.rows[0] > last]
+    inside = [segment.rows[:0]]
+    for part in parts[len(before) : len(parts) - len(after)]:
+        live = part.rows[part.live_positions()]
+        inside.append(live[(live >= first) & (live <= last)])
+        if part.segment.cells and len(inside[-1]) < len(live):
+            return parts
+        # Writes were grouped in another way where the merge was made, so an unfiled part can stick out.
+        if live[0] < first:
+            before.append(_copied(part.without(live[live >= first])))
+        if live[-1] > last:
+            after.insert(0, _copied(part.without(live[live <= last])))
+    expected = np.concatenate(inside)
+    adopted = _keeping(segment, expected)
+    return [*before, adopted, *after] if adopted.live == len(expected) > 0 else parts
+
+
+def _copied(part: Part) -> Part:
+    return Part(gather((part,), part.segment.space), part.live)
 
 
 def _keeping(segment: Segment, live: Rows) -> Part:

@@ -5,7 +5,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from nearcube.machine import usable_cores
+
+CORES = usable_cores()
 
 
 @functools.cache

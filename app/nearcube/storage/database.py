@@ -1,8 +1,9 @@
 """Connections to one SQLite database: one writer, and as many readers as are needed."""
 
+import copy
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,17 @@ def connect(path: Path | None, *, create: bool = False) -> apsw.Connection:
 
 
 class Database:
-    """A file in WAL mode, where readers never wait; or, with no path, memory, where they share the writer."""
+    """A file in WAL mode, where readers never wait; or, with no path, memory, where they share the writer.
 
-    def __init__(self, path: Path | None, *, create: bool = False) -> None:
+    Processes that share the file each bring a reentrant `lock` that keeps the others' writers out.
+    """
+
+    def __init__(
+        self, path: Path | None, *, create: bool = False, lock: AbstractContextManager[Any] | None = None
+    ) -> None:
         self._path = path
         self._writer = connect(path, create=create)
-        self._writer_lock = threading.RLock()
+        self._writer_lock = lock or threading.RLock()
         self._readers: list[apsw.Connection] = []
         self._closed = False
         self.readers_wait = False
@@ -69,6 +75,22 @@ class Database:
         if len(self._readers) < SPARE_READERS and not self._closed:
             self._readers.append(reader)
         return rows
+
+    @contextmanager
+    def frozen(self) -> Iterator["Database"]:
+        """A view for one thread, whose reads all see the same commit. In memory, the caller keeps commits out."""
+        if self._path is None:
+            yield self
+            return
+        view = copy.copy(self)
+        view._readers = []  # It will have one reader, and so always uses that.
+        with suppress(IndexError):
+            view._readers.append(self._readers.pop())
+        view.read("BEGIN")
+        yield view
+        view.read("COMMIT")
+        if not self._closed:
+            self._readers += view._readers
 
     @contextmanager
     def transaction(self) -> Iterator[apsw.Connection]:
@@ -115,4 +137,6 @@ class Database:
         return apsw.SQLITE_OK
 
     def _explain(self, error: apsw.Error) -> Exception:
-        return NotFoundError("the collection has been deleted") if self._closed else storage_error(error)
+        if self._closed or (self._path and not self._path.parent.exists()):
+            return NotFoundError("the collection has been deleted")
+        return storage_error(error)

@@ -17,6 +17,8 @@ NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 HOME_PATTERN = re.compile(rf"({NAME_PATTERN})@[0-9a-f]{{12}}")
 FORMAT_FILE = "nearcube-format"
 COLLECTIONS = "collections"
+SCRATCH = "nearcube-scratch"
+WORKER_EXIT_SECONDS = 30
 
 
 def check_folder_format(root: Path) -> None:
@@ -38,7 +40,7 @@ class DataFolder:
 
     def __init__(self, root: Path) -> None:
         self.root = root = root.absolute()
-        self._scratch = root / "nearcube-scratch"
+        self._scratch = root / SCRATCH
         self._lock = FileLock(root / "nearcube-lock", thread_local=False)
         is_new = not (root / FORMAT_FILE).exists()
         if not is_new:
@@ -51,6 +53,9 @@ class DataFolder:
             for folder in (root / COLLECTIONS, self._scratch):
                 folder.mkdir(mode=0o700, exist_ok=True)
             disk.sync(root)
+            for worker in self._scratch.glob("*.lock"):
+                with FileLock(worker, WORKER_EXIT_SECONDS):  # Those of a killed server take a moment to notice.
+                    pass
             for leftover in self._scratch.iterdir():
                 shutil.rmtree(leftover, ignore_errors=True)
         except Timeout:
@@ -102,3 +107,12 @@ class DataFolder:
             raise disk.storage_error(error) from error
         finally:
             shutil.rmtree(path, ignore_errors=True)
+
+
+class WorkerFolder(DataFolder):
+    """A worker's share of a data folder that its supervisor holds."""
+
+    def __init__(self, root: Path, number: int) -> None:
+        self.root, self._scratch = root, root / SCRATCH
+        self._lock = FileLock(self._scratch / f"worker-{number}.lock", thread_local=False)
+        self._lock.acquire()

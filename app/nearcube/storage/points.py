@@ -5,9 +5,10 @@ point is to remove its row and add another. Every statement works on a whole set
 joined into one value: apsw gives up the GIL at each step, and winning it back is what costs time.
 """
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,17 @@ from nearcube.storage.database import Database
 Rows = NDArray[np.int64]
 POINTS_FILE = "points.db"
 ROWS_PER_STATEMENT = 1000
+REMOVALS_LOGGED = 1 << 16
 
 # Vectors have a table of their own, so that the ids and metadata of many points share a page.
+# `removals` tells processes that share the file which rows the latest commits removed, as little-endian int64, with
+# the total ever logged. It holds nothing that the other tables do not imply, and may be emptied while nobody serves.
 _SCHEMA = f"""
 PRAGMA user_version = {disk.FORMAT_VERSION};
 CREATE TABLE collection (settings TEXT NOT NULL, next_row INTEGER NOT NULL);
 CREATE TABLE points (row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata TEXT NOT NULL);
 CREATE TABLE vectors (row INTEGER PRIMARY KEY, vector BLOB NOT NULL);
+CREATE TABLE removals (total INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 INSERT INTO collection VALUES (?, 0);
 """
 # Compact JSON never holds a raw line feed. CROSS JOIN keeps the rows in the order asked for.
@@ -37,6 +42,7 @@ _LABELS = """SELECT CAST(group_concat(json_quote(id) || char(10) || {metadata}, 
 FROM carray(?) CROSS JOIN points ON row = value"""
 _IDS_AND_METADATA = _LABELS.format(metadata="metadata")
 _IDS_ONLY = _LABELS.format(metadata="'{}'")
+_PROGRESS = "SELECT next_row, (SELECT coalesce(max(total), 0) FROM removals) FROM collection"
 _ROWS_OF_IDS = "SELECT group_concat(row) FROM carray(?) CROSS JOIN points ON id = CAST(value AS TEXT)"
 
 
@@ -98,13 +104,16 @@ class Transaction:
 
 
 class PointStore:
-    """Reads are safe from any thread, and see whole commits only."""
+    """Reads are safe from any thread, and see whole commits only.
 
-    def __init__(self, database: Database) -> None:
+    `next_row` and `removals` say how far this process has come. Where the file is `shared`, others may be further.
+    """
+
+    def __init__(self, database: Database, *, shared: bool = False) -> None:
         self.database = database
-        [(settings, next_row)] = database.read("SELECT settings, next_row FROM collection")
-        self.settings: dict[str, Any] = json.loads(settings)
-        self.next_row: int = next_row
+        self._shared = shared
+        self.settings: dict[str, Any] = json.loads(database.read("SELECT settings FROM collection")[0][0])
+        self.next_row, self.removals = self.progress()
 
     @staticmethod
     def create(home: Path, settings: dict[str, Any]) -> None:
@@ -115,15 +124,15 @@ class PointStore:
         return cls(_new_database(None, settings))
 
     @classmethod
-    def open(cls, home: Path) -> "PointStore":
+    def open(cls, home: Path, shared_lock: AbstractContextManager[Any] | None = None) -> "PointStore":
         try:
-            database = Database(home / POINTS_FILE)
+            database = Database(home / POINTS_FILE, lock=shared_lock)
             [(version,)] = database.read("PRAGMA user_version")
             disk.check_format(version, home)
             database.use_wal()
         except disk.DISK_ERRORS as error:
             raise StorageError(f"{home / POINTS_FILE} cannot be opened: {error}") from error
-        return cls(database)
+        return cls(database, shared=shared_lock is not None)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -132,14 +141,46 @@ class PointStore:
             yield changes
             if changes.next_row > changes.first_row:
                 connection.execute("UPDATE collection SET next_row = ?", (changes.next_row,))
-        self.next_row = changes.next_row
+            removals = _log_removals(connection, self.removals, changes.removed) if self._shared else self.removals
+        self.next_row, self.removals = changes.next_row, removals
 
-    def live_rows(self) -> Rows:
-        """Every row, in order."""
-        starts = range(0, self.next_row, 1 << 22)
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.next_row, self.removals
+
+    def progress(self) -> tuple[int, int]:
+        """The position as of the last commit by any process."""
+        [(next_row, removals)] = self.database.read(_PROGRESS)
+        return next_row, removals
+
+    @contextmanager
+    def latest(self) -> Iterator["PointStore"]:
+        """A view of the last commit, which later ones do not change."""
+        view = copy.copy(self)
+        with self.database.frozen() as view.database:
+            view.next_row, view.removals = view.progress()
+            yield view
+
+    def move_to(self, view: "PointStore") -> None:
+        self.next_row, self.removals = view.next_row, view.removals
+
+    def removed_since(self, removals: int) -> Rows | None:
+        """The rows removed since `removals` had this value, or None if the log no longer tells."""
+        entries = self.database.read("SELECT total, rows FROM removals WHERE total > ?", (removals,))
+        rows = np.frombuffer(b"".join(rows for _, rows in entries), "<i8")
+        return rows if not entries or entries[-1][0] - removals == len(rows) else None
+
+    def live_rows(self, first: int = 0) -> Rows:
+        """Every row from `first` on, in order."""
+        starts = range(first, self.next_row, 1 << 22)
         sql = "SELECT group_concat(row) FROM points WHERE row >= ? AND row < ?"
         parts = [_parse_rows(self.database.read(sql, (low, low + starts.step))[0][0]) for low in starts]
         return np.concatenate([np.empty(0, np.int64), *parts])
+
+    def bytes_after(self, row: int) -> int:
+        """About how large the vectors of the later rows are."""
+        sql = "SELECT (row - ?) * length(vector) FROM vectors ORDER BY row DESC LIMIT 1"
+        return sum(size for (size,) in self.database.read(sql, (row,)))
 
     def rows_of(self, ids: Sequence[str]) -> Rows:
         """The rows of those ids that exist, in the order of the ids."""
@@ -183,6 +224,15 @@ class PointStore:
             [(rows, metadata)] = self.database.read(sql, (start, min(high, start + ROWS_PER_STATEMENT)))
             if rows:
                 yield _parse_rows(rows), metadata
+
+
+def _log_removals(connection: apsw.Connection, total: int, rows: Rows) -> int:
+    if len(rows):
+        total += len(rows)
+        logged = rows.astype("<i8").tobytes() if len(rows) <= REMOVALS_LOGGED else b""
+        connection.execute("INSERT INTO removals VALUES (?, ?)", (total, logged))
+        connection.execute("DELETE FROM removals WHERE total <= ?", (total - REMOVALS_LOGGED,))
+    return total
 
 
 def _new_database(path: Path | None, settings: dict[str, Any]) -> Database:

@@ -8,7 +8,7 @@ import json
 import logging
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -27,8 +27,11 @@ log = logging.getLogger(__name__)
 
 
 class FileShelf:
-    def __init__(self, home: Path, store: PointStore) -> None:
+    """Of the processes that share the files, only their `owner` writes or removes any."""
+
+    def __init__(self, home: Path, store: PointStore, *, owner: bool = True) -> None:
         self._folder = home / "index"
+        self.owner = owner
         self._store = store
 
     def put(self, name: str, arrays: Arrays) -> Arrays:
@@ -52,20 +55,24 @@ class FileShelf:
     def drop(self, name: str) -> None:
         _remove(self._path(name))
 
-    def load(self) -> dict[str, Arrays]:
+    def names(self) -> set[str]:
+        return {path.stem for path in self._folder.glob("*.segment")}
+
+    def load(self, but: Container[str] = ()) -> dict[str, Arrays]:
         """Map every sound file, by name, and remove the others."""
-        for draft in self._folder.glob("*.part"):
+        for draft in self._folder.glob("*.part") if self.owner else ():
             _remove(draft)
         found = {}
-        for path in sorted(self._folder.glob("*.segment")):
+        for path in sorted(self._path(name) for name in self.names() if name not in but):
             try:
                 data = _map(path)
                 if xxhash.xxh3_64_digest(data[:-WORD]) != data[-WORD:]:
                     raise ValueError("its checksum is wrong")
                 found[path.stem] = self._unpack(data)
             except (OSError, ValueError) as error:
-                log.warning("Rebuilding %s from the stored points: %s", path, error)
-                _remove(path)
+                if self.owner:
+                    log.warning("Rebuilding %s from the stored points: %s", path, error)
+                    _remove(path)
         return found
 
     def _path(self, name: str) -> Path:
@@ -86,7 +93,7 @@ class FileShelf:
     def _unpack(self, data: memoryview) -> Arrays:
         end = len(data) - 2 * WORD
         table = json.loads(bytes(data[end - int.from_bytes(data[end : end + WORD], "little") : end]))
-        if table["next_row"] > self._store.next_row:
+        if table["next_row"] > self._store.next_row and table["next_row"] > self._store.progress()[0]:
             raise ValueError("it is newer than they are")  # An older points.db was copied in.
         return {key: np.ndarray(shape, dtype, data, offset) for key, (dtype, shape, offset) in table["arrays"].items()}
 
