@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from nearcube.cli import backups, node, serve
+from nearcube.cli import backups, node, queries, serve, transfer
 from nearcube.errors import NearcubeError
 
 app = typer.Typer(
@@ -15,6 +15,10 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(node.node)
+app.command("import")(transfer.import_points)
+app.command("export")(transfer.export_points)
+app.command()(queries.search)
+app.command("list")(queries.list_collections)
 app.command()(backups.backup)
 app.command()(backups.restore)
 

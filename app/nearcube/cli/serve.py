@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
+from nearcube.api.logs import LogFormat, start_logging
 from nearcube.collection.limits import MAX_SHARDS
 from nearcube.errors import InvalidInputError
 from nearcube.settings import is_loopback
@@ -32,6 +33,9 @@ def serve(
     access_log: Annotated[
         bool, Option("--access-log", envvar="NEARCUBE_ACCESS_LOG", help="Log every request.")
     ] = False,
+    log_format: Annotated[
+        LogFormat, Option(envvar="NEARCUBE_LOG_FORMAT", help="auto is text in a terminal, and JSON elsewhere.")
+    ] = "auto",
     ray: Annotated[
         str, Option(envvar="NEARCUBE_RAY", help="Serve a Ray cluster: its head's HOST:PORT, or local to start one.")
     ] = "",
@@ -64,7 +68,7 @@ def serve(
     if not ray and not memory and is_volume(data):
         raise InvalidInputError(f"{data} holds a cluster's shards: serve it with --ray")
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging(log_format)
     # A front end keeps nothing but a key, and may share its folder with a node.
     is_front_end = ray not in ("", "local")
     folder = None if memory or (is_front_end and (api_key or not make_key)) else DataFolder(data)

@@ -117,6 +117,11 @@ class _Calls:
         return len(names)
 
     @operation
+    def upsert_encoded(self, body: bytes) -> Steps[None]:
+        """Send one upsert whose JSON body is made already."""
+        yield from self._post("points", body)
+
+    @operation
     def get(self, ids: Ids, *, include: Parts = EVERYTHING) -> Steps[list[Point]]:
         """Those of the points that exist, in the order asked for."""
         names = encoding.as_ids(ids)
