@@ -19,6 +19,8 @@ from nearcube.kernels.layout import MAX_SEGMENT
 logger = logging.getLogger("nearcube.index")
 # Writes that pause for this long are taken to have stopped.
 _QUIET_SECONDS = 0.25
+# Until then merges start this far apart, since in a bulk load each would soon be merged again.
+_BUSY_SECONDS = 1.0
 
 
 class Shelf(Protocol):
@@ -147,8 +149,10 @@ class SegmentStore:
 
     def _merge_while_due(self) -> None:
         try:
-            while self._merge(self._await_sources()):
-                pass
+            began = time.monotonic()
+            while sources := self._await_sources(began + _BUSY_SECONDS):
+                began = time.monotonic()
+                self._merge(sources)
         except Exception as error:
             if threading.main_thread().is_alive():  # At exit, the thread pool refuses work.
                 logger.exception("A merge failed; searches stay correct, and the next write tries again")
@@ -156,11 +160,12 @@ class SegmentStore:
                 self.merging, self._failure = False, error
                 self._changed.notify_all()
 
-    def _await_sources(self) -> tuple[Part, ...]:
+    def _await_sources(self, busy_until: float) -> tuple[Part, ...]:
         with self._changed:
             while not self.closed and next_merge(parts := self.snapshot.parts, self.space, quiet=True):
-                wait = self._quiet_at - time.monotonic()
-                if run := next_merge(parts, self.space, quiet=wait <= 0):
+                now = time.monotonic()
+                wait = self._quiet_at - now
+                if (wait <= 0 or now >= busy_until) and (run := next_merge(parts, self.space, quiet=wait <= 0)):
                     if parts[run][-1].segment is self._tail:
                         self._tail = None
                     return parts[run]
@@ -169,9 +174,7 @@ class SegmentStore:
             self._changed.notify_all()
             return ()
 
-    def _merge(self, sources: tuple[Part, ...]) -> bool:
-        if not sources:
-            return False
+    def _merge(self, sources: tuple[Part, ...]) -> None:
         merged = self._shelve(seal(gather(sources, self.space))) if any(part.live for part in sources) else None
         with self._changed:
             parts = list(self.snapshot.parts)
@@ -181,7 +184,6 @@ class SegmentStore:
             parts[run] = [Part(merged, len(merged.rows)).without(died)] if merged else []
             self._publish(parts)
         self._drop({part.segment.name for part in sources})
-        return True
 
     def _shelve(self, segment: Segment) -> Segment:
         with self._shelving:
