@@ -14,6 +14,7 @@ Kind = Literal[CubeProjection, "hadamard"]
 
 MAX_DIM = 16_384
 MAX_SPARSE_DIM = 2**32
+MAX_NON_ZEROS = 100_000
 MAX_PROJECTED_DIM = 2**20
 MAX_SEED = 2**63 - 1
 MAX_K = 10_000

@@ -11,8 +11,9 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
-from nearcube.collection.records import Include, Vectors
-from nearcube.errors import InvalidInputError
+from nearcube.collection.records import Include, Settings, Vectors
+from nearcube.errors import InvalidInputError, InvalidVectorError
+from nearcube.projection.inputs import as_sparse, from_bytes
 from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM
 
 # Strict, so that true and "1" are never taken for numbers.
@@ -50,8 +51,8 @@ class SparseVector(TypedDict):
 
 def _vector_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     numbers = core_schema.list_schema(core_schema.float_schema(strict=True), max_length=MAX_DIM, fail_fast=True)
-    sparse = [] if source is bytes else [(handler.generate_schema(SparseVector), "function-sparse")]
-    either = core_schema.union_schema([core_schema.str_schema(strict=True), *sparse, numbers], mode="left_to_right")
+    sparse = (handler.generate_schema(SparseVector), "function-sparse")
+    either = core_schema.union_schema([core_schema.str_schema(strict=True), sparse, numbers], mode="left_to_right")
     return core_schema.no_info_after_validator_function(_pack, either)
 
 
@@ -66,11 +67,12 @@ def _id_schema(source: Any, handler: Any) -> core_schema.CoreSchema:
     )
 
 
-# Validation turns either form of a vector into its float32 bytes.
+# Validation turns either form of a dense vector into its float32 bytes.
 Vector = Annotated[
-    bytes, GetPydanticSchema(_vector_schema), Field(description="Numbers, or base64 of little-endian float32.")
+    bytes | SparseVector,
+    GetPydanticSchema(_vector_schema),
+    Field(description="Numbers, or base64 of little-endian float32; if sparse, indices and values."),
 ]
-EitherVector = Annotated[bytes | SparseVector, GetPydanticSchema(_vector_schema)]
 PointId = Annotated[
     str, GetPydanticSchema(_id_schema), Field(description="An integer stands for its decimal spelling.")
 ]
@@ -85,21 +87,31 @@ def include_of(parts: Sequence[str]) -> Include:
     return Include("metadata" in parts, "vector" in parts)
 
 
-def as_vector(packed: bytes, dim: int) -> Vectors:
-    if len(packed) != 4 * dim:
-        raise InvalidInputError(f"vector {_wrong_length(packed, dim)}")
-    return np.frombuffer(packed, "<f4")
+def as_vector(vector: bytes | SparseVector, settings: Settings) -> Vectors:
+    try:
+        if settings.sparse:
+            return as_sparse(vector if isinstance(vector, dict) else [vector], settings.dim)
+        return np.frombuffer(_dense(0, vector, settings.dim), "<f4")
+    except InvalidVectorError as error:
+        raise InvalidInputError(f"vector {error.problem}") from None
 
 
-def as_matrix(vectors: Sequence[Any], dim: int, fault: Callable[[int, str], Exception]) -> Vectors:
-    """Stack packed vectors. `fault` makes the error from a bad one's position and problem."""
-    for position, packed in enumerate(vectors):
-        if not isinstance(packed, bytes):
-            raise fault(position, "is sparse, and should be dense")
-        if len(packed) != 4 * dim:
-            raise fault(position, _wrong_length(packed, dim))
-    return np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dim)
+def as_matrix(
+    vectors: Sequence[bytes | SparseVector], settings: Settings, fault: Callable[[int, str], Exception]
+) -> Vectors:
+    """Stack vectors. `fault` makes the error from a bad one's position and problem."""
+    dim = settings.dim
+    try:
+        if settings.sparse:
+            return as_sparse(vectors, dim)
+        return from_bytes(b"".join([_dense(*numbered, dim) for numbered in enumerate(vectors)]), dim, sparse=False)
+    except InvalidVectorError as error:
+        raise fault(error.position, error.problem) from None
 
 
-def _wrong_length(packed: bytes, dim: int) -> str:
-    return f"has {len(packed) // 4} dimensions, and should have {dim}"
+def _dense(position: int, vector: bytes | SparseVector, dim: int) -> bytes:
+    if not isinstance(vector, bytes):
+        raise InvalidVectorError(position, "is sparse, and should be dense")
+    if len(vector) != 4 * dim:
+        raise InvalidVectorError(position, f"has {len(vector) // 4} dimensions, and should have {dim}")
+    return vector

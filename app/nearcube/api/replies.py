@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from nearcube.collection.records import Hits, Points
+from nearcube.projection.inputs import SparseVectors, split_pairs
 
 _JSON = (b"content-type", b"application/json")
 
@@ -37,7 +38,9 @@ def encode_points(points: Points, distances: Iterable[bytes] | None = None) -> b
         columns.append(distances)
     if points.vectors is not None:
         form += b',"vector":%b'
-        columns.append(map(_encode_array, points.vectors))
+        columns.append(
+            map(_encode_sparse if isinstance(points.vectors, SparseVectors) else _encode_array, points.vectors)
+        )
     if points.metadata is not None:
         form += b',"metadata":%b'
         columns.append(points.metadata)
@@ -47,6 +50,10 @@ def encode_points(points: Points, distances: Iterable[bytes] | None = None) -> b
 
 def encode_hits(hits: Hits) -> bytes:
     return b'{"hits":[%b]}' % encode_points(hits.points, _encode_array(hits.distances)[1:-1].split(b","))
+
+
+def _encode_sparse(pairs: Any) -> bytes:
+    return b'{"indices":%b,"values":%b}' % tuple(map(_encode_array, split_pairs(pairs)))
 
 
 def _encode_array(array: Any) -> bytes:

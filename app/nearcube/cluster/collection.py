@@ -6,8 +6,6 @@ from concurrent.futures import Executor, Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import numpy as np
-
 from nearcube.cluster import merging
 from nearcube.cluster.duplicates import Groups, pairings, united
 from nearcube.cluster.layout import Layout, positions_by_shard, shard_of
@@ -20,6 +18,7 @@ from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Vectors
 from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
 from nearcube.index import Placement, check_vectors
+from nearcube.projection.inputs import stacked
 
 # For each shard that is needed, the name of a method of `Collection` and its arguments.
 Requests = Mapping[int, tuple[Any, ...]]
@@ -38,7 +37,7 @@ class ShardedCollection:
         self._count = len(links)
         self._background = background
         self._turns = Turns()
-        self._shuttle = Shuttle(lambda vectors, search: self._search_all(np.concatenate(vectors), search).split())
+        self._shuttle = Shuttle(lambda vectors, search: self._search_all(stacked(vectors), search).split())
 
     def __len__(self) -> int:
         return sum(self._read(self._to_all("__len__")))

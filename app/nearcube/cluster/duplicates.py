@@ -28,7 +28,7 @@ def join(
     settings: Settings, shards: Sequence[Pager], radius: float, recall: float, checkpoint: Callable[[], None]
 ) -> Groups:
     """The groups among the points of some shards, which are copied into an index made for the job."""
-    index = Index(settings.dim, settings.metric, settings.cube, maintain=False)
+    index = Index(settings.dim, settings.metric, settings.cube, sparse=settings.sparse, maintain=False)
     ids: list[bytes] = []
     for pager in shards:
         for points in _pages(pager):

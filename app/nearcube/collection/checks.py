@@ -37,7 +37,9 @@ def check_hit_count(queries: int, k: int) -> None:
 
 
 def check_reply_size(settings: Settings, points: int, include: Include, label_bytes: int = 0) -> None:
-    if label_bytes + include.vector * points * settings.dim * BYTES_PER_NUMBER > MAX_RESULT_BYTES:
+    """The size of sparse vectors is not known beforehand, so it counts among `label_bytes`."""
+    numbers = points * settings.dim if include.vector and not settings.sparse else 0
+    if label_bytes + numbers * BYTES_PER_NUMBER > MAX_RESULT_BYTES:
         raise InvalidInputError(
             f"the reply would pass the limit of {MAX_RESULT_BYTES >> 20} MiB: ask for fewer points, or include less"
         )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nearcube.collection import metadata as documents
-from nearcube.collection.checks import check_batch, check_hit_count, check_reply_size
+from nearcube.collection.checks import BYTES_PER_NUMBER, check_batch, check_hit_count, check_reply_size
 from nearcube.collection.filters import Filter
 from nearcube.collection.matcher import Matcher
 from nearcube.collection.metadata import Metadata
@@ -20,6 +20,7 @@ from nearcube.collection.writer import Writer
 from nearcube.errors import NotFoundError
 from nearcube.index import Index, Placement, Subset
 from nearcube.index.picture import Picture
+from nearcube.projection.inputs import SparseVectors, from_bytes, stacked
 from nearcube.storage.points import ROWS_PER_STATEMENT, PointStore, RowGoneError, Rows, Transaction
 from nearcube.storage.shelf import FileShelf
 
@@ -29,6 +30,8 @@ FILTERS_KEPT = 32
 LOAD_BYTES = 32 << 20
 # So few hits are read in no time, and cannot pass the limit on a reply's size.
 QUICK_HITS = 100
+# A plan's work is reckoned for usual queries, and a longer sparse one may take far more.
+QUICK_PAIRS = 256
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +152,8 @@ class Collection:
 
     def search_quickly(self, vector: Vectors, search: Search) -> Hits | None:
         """Search if that is short enough for an event loop and needs no waiting; otherwise return None."""
+        if isinstance(vector, SparseVectors) and (len(vector.pairs) > QUICK_PAIRS or search.include.vector):
+            return None
         if search.k > QUICK_HITS or self._store.database.readers_wait:
             return None
         subset = None if search.filter is None else self._subset(search.filter)
@@ -235,6 +240,9 @@ class Collection:
         ids: list[bytes] = []
         metadata: list[bytes] = []
         size = 0
+        if self.settings.sparse and include.vector and len(rows):
+            size = self._store.vector_bytes(rows) // 4 * BYTES_PER_NUMBER
+            check_reply_size(self.settings, len(rows), include, size)
         for start in range(0, len(rows), ROWS_PER_STATEMENT):
             more_ids, more_metadata = self._store.labels(
                 rows[start : start + ROWS_PER_STATEMENT], metadata=include.metadata
@@ -264,7 +272,7 @@ class Collection:
                 return found[:limit]
 
     def _as_vectors(self, stored: bytes) -> Vectors:
-        return np.frombuffer(stored, "<f4").reshape(-1, self.settings.dim)
+        return from_bytes(stored, self.settings.dim, self.settings.sparse)
 
     def _commit(self, step: Callable[[Transaction], T]) -> T:
         with self._in_step:
@@ -291,7 +299,7 @@ class Collection:
         if not len(rows):
             self._index.remove(removed)
             return
-        vectors = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        vectors = pieces[0] if len(pieces) == 1 else stacked(pieces)
         if len(removed) and removed.max() >= rows[0]:  # Added and removed again by one commit.
             kept = np.isin(rows, removed, invert=True)
             rows, vectors = rows[kept], vectors[kept]
@@ -300,7 +308,9 @@ class Collection:
     def _load_index(self) -> Index:
         settings = self.settings
         maintain = self._shelf is None or self._shelf.owner
-        index = Index(settings.dim, settings.metric, settings.cube, shelf=self._shelf, maintain=maintain)
+        index = Index(
+            settings.dim, settings.metric, settings.cube, sparse=settings.sparse, shelf=self._shelf, maintain=maintain
+        )
         try:
             shelved = self._shelf.load() if self._shelf else {}
             with self._store.latest() as stored:
@@ -313,7 +323,7 @@ class Collection:
         return index
 
     def _in_pieces(self, stored: PointStore, rows: Rows) -> Iterator[tuple[Rows, Vectors]]:
-        stride = LOAD_BYTES // (4 * self.settings.dim)
+        stride = ROWS_PER_STATEMENT if self.settings.sparse else LOAD_BYTES // (4 * self.settings.dim)
         for start in range(0, len(rows), stride):
             piece = rows[start : start + stride]
             yield piece, self._as_vectors(stored.vectors(piece))

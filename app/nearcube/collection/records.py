@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.collection.filters import Filter
+from nearcube.projection.inputs import Vectors as Vectors
 from nearcube.settings import DEFAULT_RECALL, Cube, Metric
-
-Vectors = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class Settings:
     dim: int
     metric: Metric = "cosine"
     cube: Cube = field(default_factory=Cube)
+    sparse: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -16,6 +16,7 @@ from nearcube.index.planner import Ask, make_plan
 from nearcube.index.store import SegmentStore
 from nearcube.index.subset import Subset
 from nearcube.kernels.search import FLOOR
+from nearcube.projection.inputs import Vectors, from_bytes
 
 logger = logging.getLogger("nearcube.index")
 
@@ -71,7 +72,7 @@ class Auditor:
         """How many steps above the calibrated effort this kind of search needs."""
         return self._ledger(_as_audited(ask)).shift
 
-    def sample(self, ask: Ask, queries: NDArray[np.float32]) -> None:
+    def sample(self, ask: Ask, queries: Vectors) -> None:
         with self._lock:
             spaced = queries[:: len(queries) // _BATCH + 1][: _BATCH - len(self._samples)]
             self._samples += [(_as_audited(ask), query.tobytes()) for query in spaced]
@@ -90,7 +91,7 @@ class Auditor:
             return ledger
 
     def _audit_while_queried(self) -> None:
-        pause = _SHORTEST_PAUSE
+        pause, space = _SHORTEST_PAUSE, self._store.space
         while True:
             time.sleep(pause)
             with self._lock:
@@ -105,13 +106,13 @@ class Auditor:
                 kinds.setdefault(ask, set()).add(query)
             for ask, queries in kinds.items():
                 try:
-                    self._audit(ask, np.frombuffer(b"".join(queries), np.float32).reshape(len(queries), -1))
+                    self._audit(ask, from_bytes(b"".join(queries), space.dim, space.sparse))
                 except Exception:
                     if not self._store.closed:
                         logger.exception("An audit failed")
             pause = max((time.thread_time() - began) / _CORE_SHARE, _SHORTEST_PAUSE)
 
-    def _audit(self, ask: Ask, queries: NDArray[np.float32]) -> None:
+    def _audit(self, ask: Ask, queries: Vectors) -> None:
         parts, ledger = self._store.snapshot.parts, self._ledger(ask)
         if not parts:
             return

@@ -75,7 +75,7 @@ def _patience(segment: Segment, step: float) -> float:
 
 def _ladder(part: Part, sample: Positions, truth: Distances) -> NDArray[np.float64]:
     """Rows of trusted recall, margin and work, with a column for each step."""
-    queries, k = part.segment.arrays["vectors"][sample], truth.shape[1]
+    queries, k = part.segment.vectors[sample], truth.shape[1]
     steps: list[tuple[float, float, float]] = []
     margin = 0.3
 
@@ -97,7 +97,7 @@ def calibrate(segment: Segment, sample: Positions) -> Arrays:
     """The ladders of a filed segment, from sample points that each ignore their own copies."""
     if not len(sample):
         return {}
-    part, queries, ladders = Part(segment, len(segment.rows)), segment.arrays["vectors"][sample], {}
+    part, queries, ladders = Part(segment, len(segment.rows)), segment.vectors[sample], {}
     exact, truth = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), np.empty((0, max(_CALIBRATED)))
     for k, share in sorted(_CALIBRATED.items(), reverse=True):
         rest = slice(len(truth), max(round(share * len(sample)), min(len(sample), 128)))

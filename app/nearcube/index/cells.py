@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.cubes import Cubes
+from nearcube.index.postings import invert
 from nearcube.index.segment import Arrays, Positions, Segment
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.filing import average_cells, encode_cells, group_by_cell, refile
@@ -15,6 +16,7 @@ from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import BLOCK_EXTRA
 from nearcube.kernels.memory import aligned
 from nearcube.kernels.probing import STRIP
+from nearcube.projection.inputs import SparseVectors
 
 # A cell's points, as a share of the square root of the segment's.
 _CELL_SIZE = 0.5
@@ -127,6 +129,8 @@ def file_points(segment: Segment, held_out: Positions) -> Segment:
         "cell_scales": np.empty(len(sizes), np.float32),
         "blocks": aligned((slots.sum() // LANES + 1, 2 * space.code_axes + BLOCK_EXTRA), np.int8),
     }
+    if isinstance(segment.vectors, SparseVectors):
+        arrays |= invert(segment.vectors)
     filed = Segment(space, segment.arrays | cubes.to_arrays() | arrays)
     anchors = arrays.get("means", np.zeros_like(segment.arrays["copies"][:1]))
     encode = partial(encode_cells, filed.packed.address, places // len(tables), starts, anchors)

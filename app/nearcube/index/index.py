@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from nearcube.errors import InvalidInputError
 from nearcube.index.audit import Auditor
@@ -14,15 +14,25 @@ from nearcube.index.join import Checkpoint, as_graph, find_groups, find_neighbou
 from nearcube.index.picture import Picture, draw, trace
 from nearcube.index.plan import Distances, Plan, leave_out
 from nearcube.index.planner import Ask, make_plan
-from nearcube.index.segment import Arrays, Part, Rows, Space
+from nearcube.index.segment import Arrays, Part, Rows, Space, vectors_of
 from nearcube.index.store import SegmentStore, Shelf, Snapshot
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES
 from nearcube.index.vectors import check_vectors
 from nearcube.kernels.compiler import warm_up
 from nearcube.kernels.search import search_one
-from nearcube.projection.inputs import as_numbers
-from nearcube.settings import DEFAULT_RECALL, MAX_COORDINATE, MAX_DIM, MAX_K, Cube, Metric, check_choice, check_whole
+from nearcube.projection.inputs import SparseVectors, Vectors, as_numbers, as_sparse, is_sparse
+from nearcube.settings import (
+    DEFAULT_RECALL,
+    MAX_COORDINATE,
+    MAX_DIM,
+    MAX_K,
+    MAX_SPARSE_DIM,
+    Cube,
+    Metric,
+    check_choice,
+    check_whole,
+)
 
 _MAX_PLANS = 256
 # About a millisecond.
@@ -35,6 +45,7 @@ class Index:
 
     A write is searchable when it returns. Cells are built, merged and calibrated in the background,
     unless `maintain` is false, and sealed segments are handed to `shelf` if there is one.
+    A `sparse` index takes SciPy's sparse vectors and matrices, or mappings with `indices` and `values`.
     """
 
     def __init__(
@@ -43,34 +54,36 @@ class Index:
         metric: Metric = "cosine",
         cube: Cube | None = None,
         *,
+        sparse: bool = False,
         shelf: Shelf | None = None,
         maintain: bool = True,
     ) -> None:
-        check_whole("dim", dim, 1, MAX_DIM)
+        check_whole("dim", dim, 1, MAX_SPARSE_DIM if sparse else MAX_DIM)
         check_choice("metric", metric, Metric)
         warm_up()
         self.dim, self.metric, self.cube = int(dim), metric, cube or Cube()
-        self._store = SegmentStore(Space(self.dim, metric, self.cube), shelf, maintain)
+        self.sparse = bool(sparse)
+        self._store = SegmentStore(Space(self.dim, metric, self.cube, self.sparse), shelf, maintain)
         self._auditor = Auditor(self._store)
 
     def __len__(self) -> int:
         return self._store.snapshot.live
 
-    def add(self, vectors: ArrayLike, *, rows: ArrayLike | None = None, remove: ArrayLike = ()) -> Rows:
+    def add(self, vectors: Any, *, rows: ArrayLike | None = None, remove: ArrayLike = ()) -> Rows:
         """Add vectors and return their rows, which count up from 0 unless increasing `rows` are given.
 
         The rows in `remove` go in the same step: no search sees half of it.
         """
-        checked = check_vectors(vectors, self.dim, self.metric)
+        checked = check_vectors(self._read(vectors), self.dim, self.metric)
         return self._store.write(checked, None if rows is None else _as_rows(rows), _distinct(remove))[0]
 
     def remove(self, rows: ArrayLike) -> int:
         """Remove rows, and return how many there were. Their numbers are not used again."""
-        return self._store.write(np.empty((0, self.dim), np.float32), None, _distinct(rows))[1]
+        return self._store.write(self._store.space.no_vectors, None, _distinct(rows))[1]
 
     def search(
         self,
-        queries: ArrayLike,
+        queries: Any,
         k: int = 10,
         recall: float = DEFAULT_RECALL,
         *,
@@ -99,12 +112,19 @@ class Index:
                 if plan.estimated and self._auditor.has_room:
                     self._auditor.sample(Ask(*kind), queries[None])
                 return (rows, distances) if found == k else (rows[:found], distances[:found])
-        return self._check_and_search(snapshot, as_numbers(queries), Ask(*kind), radius, without, threads)
+        return self._check_and_search(snapshot, self._read(queries), Ask(*kind), radius, without, threads)
+
+    def _read(self, vectors: Any) -> Vectors:
+        if self.sparse:
+            return as_sparse(vectors, self.dim)
+        if type(vectors) is not np.ndarray and is_sparse(vectors):
+            raise InvalidInputError("vectors are sparse, and the index was made without sparse=True")
+        return as_numbers(vectors)
 
     def _check_and_search(
         self,
         snapshot: Snapshot,
-        queries: NDArray[np.float32],
+        queries: Vectors,
         ask: Ask,
         radius: float | None,
         without: int | None,
@@ -147,7 +167,7 @@ class Index:
             if subset is not None and sum(map(subset.unasked, snapshot.parts)) > _QUICK_ROWS_TO_FILTER:
                 return False
             plan = self._plan(snapshot, ask)
-        return plan.work + k * (k + 32 * self.dim) < _QUICK_WORK
+        return plan.work + k * (k + 32 * self._store.space.width) < _QUICK_WORK
 
     def duplicates(
         self,
@@ -180,32 +200,25 @@ class Index:
             raise InvalidInputError(f"k should be below the number of points, {len(rows):,}, not {k:,}")
         return as_graph(rows, *find_neighbours(parts, int(k), recall), diagonal=self.metric != "dot")
 
-    def vectors(self, rows: ArrayLike) -> NDArray[np.float32]:
-        """The rows' vectors as they were added. Raises `KeyError` for a row that is not there."""
-        wanted = _as_rows(rows)
-        vectors, missing = np.empty((len(wanted), self.dim), np.float32), np.ones(len(wanted), np.bool_)
-        for part in self._store.snapshot.parts:
-            positions = part.locate(wanted)
-            here = part.are_alive(positions)
-            vectors[here], missing[here] = part.segment.arrays["vectors"][positions[here]], False
-        if missing.any():
-            raise KeyError(int(wanted[missing][0]))
-        return vectors
+    def vectors(self, rows: ArrayLike) -> Any:
+        """The rows' vectors as they were added, in SciPy's form if sparse. Raises `KeyError` for a missing row."""
+        vectors = vectors_of(self._store.snapshot.parts, self._store.space, _as_rows(rows))
+        return vectors.to_scipy() if isinstance(vectors, SparseVectors) else vectors
 
     def rows(self) -> Rows:
         """The live rows, in increasing order."""
         return _live_rows(self._store.snapshot.parts)
 
-    def hash(self, vector: ArrayLike) -> Placement:
+    def hash(self, vector: Any) -> Placement:
         """Where a vector lands in the largest segment. Cubes are refitted by merges, so this can change."""
-        checked = check_vectors(vector, self.dim, self.metric)
+        checked = check_vectors(self._read(vector), self.dim, self.metric)
         if len(checked) != 1:
             raise InvalidInputError(f"hash takes one vector, not {len(checked)}")
         return place(main_segment(self._store.snapshot.parts, self._store.space), checked)
 
     def inspect(
         self,
-        query: ArrayLike | None = None,
+        query: Any = None,
         k: int = 10,
         recall: float = DEFAULT_RECALL,
         *,
@@ -219,7 +232,7 @@ class Index:
         if query is not None:
             _check_ask(ask := Ask(k, recall, subset, radius is not None))
             ask = ask if without is None else ask._replace(k=k + 1)
-            checked = check_vectors(query, self.dim, self.metric)[:1]
+            checked = check_vectors(self._read(query), self.dim, self.metric)[:1]
             traced = trace(self._plan(snapshot, ask), snapshot.parts, checked, ask.k, radius, without)
         return draw(snapshot.parts, self._store.space, points, traced)
 

@@ -10,6 +10,7 @@ from nearcube.index.cubes import CubePlace, descend
 from nearcube.index.segment import Part, Segment, Space
 from nearcube.kernels.copies import make_copies
 from nearcube.kernels.layout import UNIT
+from nearcube.projection.inputs import Vectors, as_sparse, for_kernels
 from nearcube.projection.matrices import random_matrix
 
 _STAND_IN_POINTS = 1024
@@ -47,7 +48,9 @@ def main_segment(parts: tuple[Part, ...], space: Space) -> Segment:
     if filed := [part for part in parts if part.segment.cells]:
         return max(filed, key=lambda part: part.live).segment
     if parts:
-        vectors = parts[0].segment.arrays["vectors"][: min(parts[0].count, _STAND_IN_POINTS)]
+        vectors = parts[0].segment.vectors[: min(parts[0].count, _STAND_IN_POINTS)]
+    elif space.sparse:
+        vectors = as_sparse([{"indices": [feature % space.dim], "values": [1]} for feature in range(64)], space.dim)
     else:
         vectors = random_matrix("gaussian", 64, space.dim, space.cube.seed) / np.float32(np.sqrt(space.dim))
     segment = Segment.blank(space, len(vectors), vectors)
@@ -59,14 +62,14 @@ def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
     return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
 
 
-def copies_in(segment: Segment, vectors: NDArray[np.float32]) -> NDArray[np.int8]:
+def copies_in(segment: Segment, vectors: Vectors) -> NDArray[np.int8]:
     """Checked vectors as the segment would hold them: centred, rotated and rounded."""
     copies = np.empty((len(vectors), segment.arrays["copies"].shape[1]), np.int8)
-    make_copies(segment.packed.address, vectors, copies)
+    make_copies(segment.packed.address, for_kernels(vectors), copies)
     return copies
 
 
-def place(segment: Segment, vectors: NDArray[np.float32]) -> Placement:
+def place(segment: Segment, vectors: Vectors) -> Placement:
     """Where the first of the checked vectors would be filed."""
     space, arrays = segment.space, segment.arrays
     copies = copies_in(segment, vectors[:1])

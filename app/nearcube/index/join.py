@@ -12,7 +12,7 @@ from nearcube.index.calibration import SURE_MARGIN
 from nearcube.index.cells import file_points, group_places
 from nearcube.index.merging import gather
 from nearcube.index.plan import Distances
-from nearcube.index.segment import Part, Positions, Rows, Segment
+from nearcube.index.segment import Part, Positions, Rows, Segment, Space
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES, in_parallel
 from nearcube.index.visits import Visits, nearest_by_scan
@@ -34,18 +34,22 @@ def narrowed(part: Part, subset: Subset | None) -> Part:
     return part.without(np.delete(part.rows, subset.select(part).positions()))
 
 
+def _is_off_centre(space: Space) -> bool:
+    """Whether centring has changed the products between the points' copies, and they matter."""
+    return space.metric == "dot" and not space.sparse
+
+
 def _in_one_table(parts: tuple[Part, ...], checkpoint: Checkpoint) -> Part:
     """The live points under one table of nested cubes: the index's own if that fits, or else one made for the job."""
     first, space = parts[0], parts[0].segment.space
-    fits = first.segment.cells and space.cube.nested and space.cube.tables == 1 and space.metric != "dot"
+    fits = first.segment.cells and space.cube.nested and space.cube.tables == 1 and not _is_off_centre(space)
     if fits and len(parts) == 1 and 2 * first.live > first.count:
         return first
     space = replace(space, cube=Cube(seed=space.cube.seed))
     segment = Segment(space, gather(parts, space).arrays)
-    if space.metric == "dot":
-        # Centring would change the products between points.
+    if _is_off_centre(space):
         centred, segment = segment, Segment.blank(space, len(segment.rows), np.zeros((1, space.dim), np.float32))
-        segment.fill(0, centred.rows, centred.arrays["vectors"])
+        segment.fill(0, centred.rows, centred.vectors)
     checkpoint()
     return Part(file_points(segment, np.empty(0, np.int32)), len(segment.rows))
 
@@ -66,7 +70,7 @@ def _by_cell(part: Part) -> tuple[Positions, Positions]:
 def _join(part: Part, visits: float, recall: float, state: dict[str, Any], checkpoint: Checkpoint) -> None:
     segment, (members, starts) = part.segment, _by_cell(part)
     homes, cells = segment.arrays["homes"][members, 0], segment.cells
-    margin = math.inf if recall == 1 else SURE_MARGIN
+    margin = math.inf if recall == 1 or segment.space.sparse else SURE_MARGIN
     join = JOIN.pack({"segment": segment.packed, "members": members, "starts": starts, "margin": margin} | state)
 
     def tour(room: int, choose: Callable[[slice], NDArray[np.int32]]) -> None:
@@ -124,9 +128,10 @@ def find_neighbours(parts: tuple[Part, ...], k: int, recall: float) -> tuple[Row
         "locks": np.zeros(part.count, np.int32),
         "reaches": np.full(part.count, np.inf, np.float32),
     }
-    _join(part, Visits(part, recall).for_neighbours(k), recall, state, lambda: None)
+    if not part.segment.space.sparse:
+        _join(part, Visits(part, recall).for_neighbours(k), recall, state, lambda: None)
     live = part.live_positions()
-    # The cells that these visited held too few.
+    # The cells that these visited held too few. Sparse points all come here: a projection blurs their neighbours.
     short = live[nearest[live, -1] < 0]
     nearest[short], distances[short] = nearest_by_scan(part, short, k)
     return part.rows[nearest[live]], distances[live]

@@ -1,11 +1,10 @@
 """Decides which segments to merge, and builds the sealed segment that replaces them."""
 
-import numpy as np
-
 from nearcube.index.calibration import calibrate, pick_sample
 from nearcube.index.cells import file_points
 from nearcube.index.segment import Part, Segment, Space
 from nearcube.kernels.layout import MAX_SEGMENT
+from nearcube.projection.inputs import stacked
 
 _FEWEST_TO_SEAL = 256
 
@@ -40,10 +39,11 @@ def gather(parts: tuple[Part, ...], space: Space) -> Segment:
         # One large batch, which was centred on its own points.
         return parts[0].segment
     picks, size = [part.live_positions() for part in parts], sum(part.live for part in parts)
-    sample = [part.segment.arrays["vectors"][live[:: size // 256 + 1]] for part, live in zip(parts, picks, strict=True)]
-    segment, start = Segment.blank(space, size, np.concatenate(sample)), 0
+    step = 1 if space.sparse else size // 256 + 1
+    sample = [part.segment.vectors[live[::step]] for part, live in zip(parts, picks, strict=True)]
+    segment, start = Segment.blank(space, size, stacked(sample)), 0
     for part, live in zip(parts, picks, strict=True):
-        segment.fill(start, part.rows[live], part.segment.arrays["vectors"], live)
+        segment.fill(start, part.rows[live], part.segment.vectors, live)
         start += len(live)
     return segment
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from nearcube.index.cubes import cube_at, spaced
 from nearcube.index.inspection import bucket_sizes, copies_in, main_segment
 from nearcube.index.plan import Plan
-from nearcube.index.segment import Part, Positions, Space
+from nearcube.index.segment import Part, Positions, Space, vectors_of
+from nearcube.projection.inputs import Vectors, stacked
 
 _BARS = 30
 
@@ -48,13 +49,13 @@ class Picture:
 class Trace:
     """A search's query and hits, and for each part that it probed, which cells it opened."""
 
-    vectors: NDArray[np.float32]
+    vectors: Vectors
     opened: list[NDArray[np.bool_] | None]
     scanned: int
 
 
 def trace(
-    plan: Plan, parts: tuple[Part, ...], query: NDArray[np.float32], k: int, radius: float | None, without: int | None
+    plan: Plan, parts: tuple[Part, ...], query: Vectors, k: int, radius: float | None, without: int | None
 ) -> Trace:
     """Run a search by its usual plan, with the kernel marking the cells that it opens."""
     if not parts:
@@ -65,11 +66,7 @@ def trace(
     watched = Plan([view | {"opened": marks} for view, marks in zip(plan.fields, opened, strict=True)])
     rows = watched.run(query, k, 1, math.inf if radius is None else radius)[0][0]
     rows = rows[(rows >= 0) & (rows != without)][: k - (without is not None)]
-    hits = np.empty((len(rows), query.shape[1]), np.float32)
-    for part in parts:
-        positions = part.locate(rows)
-        hits[positions >= 0] = part.segment.arrays["vectors"][positions[positions >= 0]]
-    return Trace(np.concatenate([query, hits]), opened, scanned)
+    return Trace(stacked([query, vectors_of(parts, parts[0].segment.space, rows)]), opened, scanned)
 
 
 def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None) -> Picture:
@@ -78,7 +75,7 @@ def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None
     segment = main_segment(parts, space)
     cube = cube_at(segment.arrays, 0)
 
-    def locate(vectors: NDArray[np.float32]) -> list[list[float]]:
+    def locate(vectors: Vectors) -> list[list[float]]:
         places = cube.place(copies_in(segment, vectors), np.arange(len(vectors), dtype=np.int32))
         rounded: list[list[float]] = places.astype(np.float64).round(4).tolist()
         return rounded
@@ -91,7 +88,7 @@ def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None
     probed_buckets = probed_points = 0
     for number, part in enumerate(parts):
         sample = spaced(part.live_positions(), points * part.live // live)
-        positions += locate(part.segment.arrays["vectors"][sample])
+        positions += locate(part.segment.vectors[sample])
         homes = part.segment.arrays.get("homes")
         buckets += [-1] * len(sample) if homes is None else (homes[sample, 0] + first_bucket).tolist()
         first_bucket += part.segment.cells

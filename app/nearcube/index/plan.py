@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from nearcube.index.segment import Part, Positions, Rows
 from nearcube.index.subset import Selection
 from nearcube.index.threads import in_parallel
-from nearcube.kernels.layout import VIEW
+from nearcube.kernels.layout import PAIR_WORK, VIEW
 from nearcube.kernels.search import BATCH, search_many
+from nearcube.projection.inputs import Vectors, for_kernels
 
 Distances = NDArray[np.float64]
 _NO_POSITIONS = np.empty(0, np.int32)
@@ -27,10 +28,14 @@ class Effort:
 
 
 def scan_effort(part: Part, selection: Selection | None = None, margin: float = math.inf) -> Effort:
-    """The effort of scanning every allowed point's copy, which finds the exact answer."""
-    width = part.segment.space.width
-    work = part.count * (width + 128)
-    return Effort(0.0, margin, work if selection is None else min(work, selection.size * (2 * width + 256)))
+    """The effort of scanning the allowed points' copies, or sparse points' postings, which finds the exact answer."""
+    space, arrays = part.segment.space, part.segment.arrays
+    if space.sparse:
+        each = (2 * arrays["vector_starts"][part.count] / part.count + 8) * PAIR_WORK
+        work = arrays["postings_work"][0] if "postings_work" in arrays else part.count * each
+    else:
+        each, work = 2 * space.width + 256, part.count * (space.width + 128)
+    return Effort(0.0, margin, work if selection is None else min(work, selection.size * each))
 
 
 def view(part: Part, effort: Effort, selection: Selection | None = None) -> dict[str, Any]:
@@ -67,7 +72,7 @@ class Plan:
 
     def run(
         self,
-        queries: NDArray[np.float32],
+        queries: Vectors,
         k: int,
         threads: int,
         radius: float = math.inf,
@@ -79,8 +84,9 @@ class Plan:
 
         def search(first: int, last: int) -> None:
             some = slice(first, last)
+            asked = for_kernels(queries if last - first == len(queries) else queries[some])
             work.append(
-                search_many(self.address, self.views, queries[some], radius, skipped[some], rows[some], distances[some])
+                search_many(self.address, self.views, asked, radius, skipped[some], rows[some], distances[some])
             )
 
         # Scans gain from large pieces, and probes from even ones.

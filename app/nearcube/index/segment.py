@@ -12,6 +12,7 @@ from nearcube.kernels.copies import make_copies
 from nearcube.kernels.layout import FACTS_SIZE, ROTATION_PASSES, SEGMENT
 from nearcube.kernels.masks import count_by_cell, flip_bits, locate_rows
 from nearcube.kernels.memory import LINE, aligned
+from nearcube.projection.inputs import SparseVectors, Vectors, for_kernels, from_bytes, stacked
 from nearcube.projection.matrices import random_matrix
 from nearcube.settings import Cube, Metric
 
@@ -22,6 +23,8 @@ Positions = NDArray[np.int32]
 # Raise this when a segment's arrays change: older ones are then rebuilt, not misread.
 _LAYOUT = 1
 _MAX_CODE_AXES = 1024
+# The axes that sparse vectors are projected to, and the pairs that a segment for small writes can take.
+_SPARSE_WIDTH, _TAIL_PAIRS = 256, 2**18
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,11 @@ class Space:
     dim: int
     metric: Metric
     cube: Cube
+    sparse: bool = False
 
     @cached_property
     def width(self) -> int:
-        return -(-self.dim // LINE) * LINE
+        return _SPARSE_WIDTH if self.sparse else -(-self.dim // LINE) * LINE
 
     @cached_property
     def code_axes(self) -> int:
@@ -43,6 +47,10 @@ class Space:
     @cached_property
     def signs(self) -> NDArray[np.float32]:
         return random_matrix("rademacher", ROTATION_PASSES, self.width, self.cube.seed)
+
+    @cached_property
+    def no_vectors(self) -> Vectors:
+        return from_bytes(b"", self.dim, self.sparse)
 
     @cached_property
     def stamp(self) -> NDArray[np.uint8]:
@@ -58,39 +66,60 @@ class Segment:
         self.cells = len(arrays.get("cell_sizes", ()))
         numbers = {
             "metric": get_args(Metric).index(space.metric),
-            "dim": space.dim,
+            "dim": 0 if space.sparse else space.dim,
             "width": space.width,
             "cells": self.cells,
             "code_axes": space.code_axes,
             "typical_radius": float(arrays["radius"][0]) if "radius" in arrays else 0.0,
             "tables": 0 if space.cube.nested else space.cube.tables,
             "cube_dims": space.cube.dims,
+            "seed": space.cube.seed,
+            "feature_count": len(arrays.get("features", ())),
         }
         self.packed = SEGMENT.pack(arrays | numbers)
+        stored = arrays["vectors"]
+        self.vectors: Vectors = SparseVectors(stored, arrays["vector_starts"], space.dim) if space.sparse else stored
 
     @classmethod
-    def blank(cls, space: Space, capacity: int, sample: NDArray[np.float32]) -> "Segment":
-        """An unfilled segment, centred on vectors like `sample`."""
+    def blank(cls, space: Space, capacity: int, sample: Vectors) -> "Segment":
+        """An unfilled segment, centred on vectors like `sample`; or, if they are sparse, with room for them."""
         arrays: Arrays = {
             "stamp": space.stamp,
             "signs": space.signs,
-            "centre": _centre(sample[:: len(sample) // 256 + 1], space.metric),
             "rows": np.empty(capacity, np.int64),
-            "vectors": aligned((capacity, space.dim), np.float32),
             "copies": aligned((capacity, space.width + FACTS_SIZE), np.int8),
         }
+        if isinstance(sample, SparseVectors):
+            arrays["vectors"] = np.empty(max(len(sample.pairs), _TAIL_PAIRS * (capacity > len(sample))), np.int64)
+            arrays["vector_starts"] = np.zeros(capacity + 1, np.int64)
+        else:
+            arrays["vectors"] = aligned((capacity, space.dim), np.float32)
+            arrays["centre"] = _centre(sample[:: len(sample) // 256 + 1], space.metric)
         return cls(space, arrays)
 
-    def fill(self, start: int, rows: Rows, vectors: NDArray[np.float32], picks: Positions | None = None) -> None:
+    def has_room(self, start: int, vectors: Vectors) -> bool:
+        if start + len(vectors) > len(self.rows):
+            return False
+        if isinstance(vectors, np.ndarray):
+            return True
+        return bool(self.arrays["vector_starts"][start] + len(vectors.pairs) <= len(self.arrays["vectors"]))
+
+    def fill(self, start: int, rows: Rows, vectors: Vectors, picks: Positions | None = None) -> None:
         """Write `rows` and their vectors (`vectors[picks]`, if given) at positions that no reader sees yet."""
+        stored = self.arrays["vectors"]
+        if isinstance(vectors, SparseVectors):
+            picked, starts = vectors if picks is None else vectors[picks], self.arrays["vector_starts"][start:]
+            starts[: len(rows) + 1] = picked.starts + starts[0]
+            stored[starts[0] : starts[len(rows)]] = picked.pairs
 
         def write(first: int, last: int) -> None:
             place = slice(start + first, start + last)
-            self.arrays["vectors"][place] = vectors[slice(first, last) if picks is None else picks[first:last]]
-            make_copies(self.packed.address, self.arrays["vectors"][place], self.arrays["copies"][place])
+            if not self.space.sparse:
+                stored[place] = vectors[slice(first, last) if picks is None else picks[first:last]]
+            make_copies(self.packed.address, for_kernels(self.vectors[place]), self.arrays["copies"][place])
 
         self.rows[start : start + len(rows)] = rows
-        in_parallel(write, len(rows), 2**18 // self.space.dim)
+        in_parallel(write, len(rows), 2**18 // self.space.width)
 
 
 def _centre(sample: NDArray[np.float32], metric: Metric) -> NDArray[np.float64]:
@@ -157,6 +186,19 @@ class Part:
             return self.rows[:0]
         changed = ~self.alive if earlier.alive is None else self.alive ^ earlier.alive
         return self.rows[set_positions(changed, self.count)]
+
+
+def vectors_of(parts: tuple[Part, ...], space: Space, rows: Rows) -> Vectors:
+    """Raises `KeyError` for a row that is not alive."""
+    found, places, count = [space.no_vectors], np.full(len(rows), -1), 0
+    for part in parts:
+        positions = part.locate(rows)
+        here = part.are_alive(positions)
+        found.append(part.segment.vectors[positions[here]])
+        places[here], count = count + np.arange(len(found[-1])), count + len(found[-1])
+    if count < len(rows):
+        raise KeyError(int(rows[places.argmin()]))
+    return stacked(found)[places]
 
 
 def set_positions(mask: NDArray[np.uint8], count: int) -> Positions:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nearcube.errors import InvalidInputError
 from nearcube.index.merging import gather, next_merge, seal, tail_capacity
 from nearcube.index.plan import Plan
 from nearcube.index.segment import Arrays, Part, Rows, Segment, Space
 from nearcube.kernels.layout import MAX_SEGMENT
+from nearcube.projection.inputs import Vectors
 
 logger = logging.getLogger("nearcube.index")
 # Writes that pause for this long are taken to have stopped.
@@ -57,7 +57,7 @@ class SegmentStore:
         self._failure: BaseException | None = None
         self.merging = self.closed = False
 
-    def write(self, vectors: NDArray[np.float32], rows: Rows | None, removed: Rows) -> tuple[Rows, int]:
+    def write(self, vectors: Vectors, rows: Rows | None, removed: Rows) -> tuple[Rows, int]:
         """Remove rows and add vectors in one swap. Returns the new rows, and how many were removed."""
         with self._changed:
             if rows is None:
@@ -69,7 +69,7 @@ class SegmentStore:
             tail = self._tail
             for start in range(0, len(rows), MAX_SEGMENT):
                 some = slice(start, start + MAX_SEGMENT)
-                if tail is None or parts[-1].count + len(rows[some]) > len(tail.rows):
+                if tail is None or not tail.has_room(parts[-1].count, vectors[some]):
                     tail = Segment.blank(self.space, max(len(rows[some]), tail_capacity(self.space)), vectors[some])
                     parts.append(Part(tail, 0))
                 tail.fill(parts[-1].count, rows[some], vectors[some])

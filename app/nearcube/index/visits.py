@@ -92,7 +92,7 @@ class Visits:
 
 def nearest_by_scan(part: Part, points: Positions, k: int, unequal: bool = False) -> tuple[Positions, Points]:
     """The positions and distances of the k others nearest to some of a part's points, or of the k unequal ones."""
-    exact, queries = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), part.segment.arrays["vectors"][points]
+    exact, queries = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), part.segment.vectors[points]
     rows, distances, _ = exact.run(queries, k + 1, CORES, skipped=points if unequal else points[:0])
     rows, distances = leave_out(part.rows[points, None], rows, distances)
     return np.searchsorted(part.rows, rows).astype(np.int32), distances

@@ -1,4 +1,7 @@
-"""Turns vectors into copies: centred, rotated at random, and rounded to bytes."""
+"""Turns vectors into copies: centred, rotated at random, and rounded to bytes.
+
+Sparse vectors are projected at random instead, and not centred.
+"""
 
 import math
 
@@ -21,7 +24,9 @@ from nearcube.kernels.lanes import (
     total,
 )
 from nearcube.kernels.layout import BYTE_SUM, COSINE, ERROR, FACTS_SIZE, ROTATION_PASSES, SQUARE, UNIT, segment_at
-from nearcube.kernels.memory import LINE, advance, as_floats, as_ints, keep_alive, pointer, prefetch
+from nearcube.kernels.memory import LINE, advance, as_floats, as_ints, as_longs, keep_alive, pointer, prefetch
+from nearcube.kernels.pairs import count_pairs, sparse_square
+from nearcube.kernels.seeds import add_signs
 
 # A copy's stated error is at least this share of its length, which also covers float32 rounding.
 LEAST_ERROR = 0.007
@@ -53,6 +58,23 @@ def square_length(vector: Pointer, dim: int) -> float:
     for axis in range(whole, dim):
         square += np.float64(vector[axis]) * np.float64(vector[axis])
     return square
+
+
+@inline
+def vector_at(segment: Record, position: int) -> Pointer:
+    return advance(segment.vectors, position * segment.dim if segment.dim else 2 * segment.vector_starts[position])
+
+
+@inline
+def vector_size(segment: Record, vector: Pointer) -> int:
+    """In floats, as far as the next vector."""
+    size: int = segment.dim or 2 * count_pairs(as_longs(vector))
+    return size
+
+
+@inline
+def square_of(segment: Record, vector: Pointer) -> float:
+    return square_length(vector, segment.dim) if segment.dim else sparse_square(as_longs(vector))
 
 
 @inline
@@ -125,7 +147,10 @@ def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values
         store(values, axis, splat(np.float32(0)))
     for axis in range(whole, dim):
         values[axis] = vector[axis] * gain - centre[axis] * pull
-    _rotate(values, segment.signs, width)
+    if dim:
+        _rotate(values, segment.signs, width)
+    else:
+        add_signs(segment.seed, as_longs(vector), gain / math.sqrt(width), values, width)
     round_to_copy(values, width, copy)
 
 
@@ -133,10 +158,11 @@ def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values
 def make_copies(frame: int, vectors: FloatRows, copies: ByteRows) -> None:
     """Write each vector's copy, in the frame of the segment at that address."""
     segment, values = segment_at(frame), np.empty(copies.shape[1], np.float32)
-    for position in range(len(vectors)):
-        vector = advance(pointer(vectors), position * segment.dim)
-        gain = 1 / math.sqrt(square_length(vector, segment.dim)) if segment.metric == COSINE else 1.0
+    vector = pointer(vectors)
+    for position in range(len(copies)):
+        gain = 1 / math.sqrt(square_of(segment, vector)) if segment.metric == COSINE else 1.0
         make_copy(segment, vector, gain, 1.0, pointer(values), copy_at(pointer(copies), position, segment.width))
+        vector = advance(vector, vector_size(segment, vector))
     keep_alive(values)
 
 

@@ -18,12 +18,16 @@ BLOCK_EXTRA = 128
 MAX_SEGMENT = 2**23
 # Beyond every score, yet nearer than the infinity that marks what is left out.
 FAR = 2.0**127
+# The work, in the unit of bytes read, of adding one posting and of comparing one pair of a sparse vector.
+POSTING_WORK, PAIR_WORK = 12, 60
 
 SEGMENT = Struct(
     metric=int,
+    # 0 where vectors are sparse: they are then pairs, which begin at `vector_starts`.
     dim=int,
     width=int,
     vectors=FLOATS,
+    vector_starts=LONGS,
     rows=LONGS,
     copies=BYTES,
     centre=DOUBLES,
@@ -45,6 +49,14 @@ SEGMENT = Struct(
     cube_offsets=FLOATS,
     table_starts=INTS,
     cell_centres=FLOATS,
+    # Sparse vectors are copied through the ±1 map of this seed, and once sealed have lists by feature.
+    seed=int,
+    feature_count=int,
+    features=LONGS,
+    posting_starts=LONGS,
+    posting_positions=INTS,
+    posting_values=FLOATS,
+    lengths=DOUBLES,
 )
 
 # A segment as one search sees it. Masks have a bit for each position, and may be absent.

@@ -10,10 +10,10 @@ from typing import Any
 from numba import types
 
 from nearcube.kernels.compiler import Record, inline, kernel
-from nearcube.kernels.copies import square_length
+from nearcube.kernels.copies import square_of, vector_at
 from nearcube.kernels.layout import COSINE, DOT, L2, segment_at
 from nearcube.kernels.memory import DOUBLES, FLOATS, I32, INTS, LONGS, Struct, advance, intrinsic
-from nearcube.kernels.ranking import exact_distance, record_hit
+from nearcube.kernels.ranking import distance_between, record_hit
 
 JOIN = Struct(
     segment=int,
@@ -78,10 +78,9 @@ def _lists(join: Record, point: int, other: int) -> bool:
 
 @kernel
 def _measure(segment: Record, one: int, other: int) -> float:
-    dim = segment.dim
-    first, second = advance(segment.vectors, one * dim), advance(segment.vectors, other * dim)
-    square = square_length(first, dim) if segment.metric == COSINE else 0.0
-    return exact_distance(segment.metric, first, square, second, dim)
+    first = vector_at(segment, one)
+    square = square_of(segment, first) if segment.metric == COSINE else 0.0
+    return distance_between(segment, first, square, vector_at(segment, other))
 
 
 @kernel

@@ -4,64 +4,33 @@ Users compare vectors that were projected years apart, so no entry may ever chan
 integer arithmetic alone: docs/projections.md gives the definition, and tests pin it.
 """
 
-from typing import Any
-
 import numpy as np
 
-from nearcube.kernels.compiler import FloatRows, Floats, Longs, Pointer, entry, inline, kernel
+from nearcube.kernels.compiler import FloatRows, Floats, Longs, Pointer, entry, kernel
 from nearcube.kernels.copies import butterflies
-from nearcube.kernels.lanes import LANES, count_bits, hadamard, load, splat, store, where
+from nearcube.kernels.lanes import LANES, count_bits, hadamard, load, store
 from nearcube.kernels.memory import advance, keep_alive, pointer
 from nearcube.kernels.pairs import END, feature_at, value_at
+from nearcube.kernels.seeds import WORD_BITS, add_signs, draw, feature_key
 
-# An unsigned 64-bit number.
-Word = Any
-WORD_BITS = 64
 # A table holds this many equally likely entries.
 TABLE_SIZE = 4096
-
-
-@inline
-def _draw(key: Word, place: int) -> Word:
-    """The word at a place in the SplitMix64 sequence that starts from `key`."""
-    word = np.uint64(key) + np.uint64(place + 1) * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
-
-
-@inline
-def _key(seed: int, feature: int) -> Word:
-    return _draw(_draw(seed, 0), feature)
 
 
 @entry
 def draw_numbers(seed: int, limit: int, out: Longs) -> None:
     """Fill `out` with numbers below `limit`, from a sequence that no feature uses."""
     for place in range(len(out)):
-        pointer(out)[place] = _draw(_draw(seed, 1), place) % np.uint64(limit)
-
-
-@kernel
-def add_signs(seed: int, vector: Pointer, gain: float, sums: Pointer, dim: int) -> None:
-    """Add `gain` times a sparse vector's image under the ±1 map. `sums` has room for a multiple of 64."""
-    place = 0
-    while vector[place] != END:
-        key, value = _key(seed, feature_at(vector, place)), np.float32(value_at(vector, place) * gain)
-        for start in range(0, dim, WORD_BITS):
-            bits = np.int64(_draw(key, start // WORD_BITS))
-            for lane in range(0, WORD_BITS, LANES):
-                store(sums, start + lane, load(sums, start + lane) + where(bits >> lane, -value, splat(value)))
-        place += 1
+        pointer(out)[place] = draw(draw(seed, 1), place) % np.uint64(limit)
 
 
 @kernel
 def _add_from_table(seed: int, table: Pointer, vector: Pointer, sums: Pointer, dim: int) -> None:
     place = 0
     while vector[place] != END:
-        key, value = _key(seed, feature_at(vector, place)), value_at(vector, place)
+        key, value = feature_key(seed, feature_at(vector, place)), value_at(vector, place)
         for start in range(0, dim, 4):
-            bits = np.int64(_draw(key, start // 4))
+            bits = np.int64(draw(key, start // 4))
             for part in range(4):
                 sums[start + part] += value * table[bits >> 16 * part & TABLE_SIZE - 1]
         place += 1
@@ -72,7 +41,7 @@ def _add_hadamard(seed: int, picks: Pointer, vector: Pointer, sums: Pointer, dim
     place = 0
     while vector[place] != END:
         feature, value = feature_at(vector, place), value_at(vector, place)
-        flip = np.int64(_draw(_key(seed, feature), 0))
+        flip = np.int64(draw(feature_key(seed, feature), 0))
         for axis in range(dim):
             sums[axis] += -value if (count_bits(feature & picks[axis]) ^ flip) & 1 else value
         place += 1

@@ -47,6 +47,15 @@ def pack_pairs(ends: Longs, features: Longs, values: Floats, dim: int, limit: fl
 
 
 @kernel
+def count_pairs(vector: Pointer) -> int:
+    """Counts the `END` too."""
+    count = 1
+    while vector[count - 1] != END:
+        count += 1
+    return count
+
+
+@kernel
 def sparse_square(vector: Pointer) -> float:
     square, place = 0.0, 0
     while vector[place] != END:

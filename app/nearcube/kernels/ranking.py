@@ -10,10 +10,19 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import LEAST_ERROR, copy_at, facts_of, make_copy, prefetch_copy, square_length
+from nearcube.kernels.copies import (
+    LEAST_ERROR,
+    copy_at,
+    facts_of,
+    make_copy,
+    prefetch_copy,
+    square_of,
+    vector_at,
+    vector_size,
+)
 from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
 from nearcube.kernels.lanes import LANES, load, splat, store, to_doubles, total, where
-from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, PAIR_WORK, SQUARE, UNIT, segment_at
 from nearcube.kernels.memory import (
     BYTES,
     DOUBLES,
@@ -27,8 +36,10 @@ from nearcube.kernels.memory import (
     as_bytes,
     as_floats,
     as_ints,
+    as_longs,
     prefetch,
 )
+from nearcube.kernels.pairs import from_product, sparse_distance
 
 RANKING = Struct(
     query=FLOATS,
@@ -69,6 +80,8 @@ RANKING = Struct(
     waiting_count=int,
 )
 ranking_at, _RANKING_SIZE = RANKING.at, RANKING.size
+# No margin proves anything about a projection; this one is eight standard errors at the least.
+_SUREST_PROJECTION = 16.0
 
 
 @inline
@@ -98,7 +111,7 @@ def start_ranking(
 ) -> Record:
     """Set a ranking up in `ranking_size` bytes at `memory`, to write its answer in `rows` and `distances`."""
     ranking, width = ranking_at(memory), segment.width
-    ranking.query, ranking.query_square = query, square_length(query, segment.dim)
+    ranking.query, ranking.query_square = query, square_of(segment, query)
     ranking.k, ranking.radius, ranking.rows, ranking.distances = k, radius, rows, distances
     ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
     ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
@@ -136,6 +149,9 @@ def _update_outer(ranking: Record) -> None:
 @inline
 def trust_at(segment: Record, margin: float) -> float:
     """How far a score may be off, for each unit of its copies' error and of their distance."""
+    if not segment.dim:
+        # A projection's error dwarfs the rounding. It grows with the lengths, for which the errors stand in.
+        return min(margin, _SUREST_PROJECTION) / (LEAST_ERROR * math.sqrt(2 * segment.width))
     # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
     # Narrow vectors get more room than that, since they cost next to nothing to settle.
     return 2 * min(1.0, margin / math.sqrt(min(segment.dim, segment.width)))
@@ -192,8 +208,14 @@ def exact_distance(metric: int, query: Pointer, query_square: float, vector: Poi
     for axis in range(whole, dim):
         product += np.float64(query[axis]) * np.float64(vector[axis])
         square += np.float64(vector[axis]) * np.float64(vector[axis])
-    distance: float = 0.0 - product if metric == DOT else 1 - product / math.sqrt(square * query_square)
-    return distance if metric == DOT else min(max(distance, 0.0), 2.0)
+    return from_product(metric, product, square, query_square)
+
+
+@inline
+def distance_between(segment: Record, query: Pointer, query_square: float, vector: Pointer) -> float:
+    if segment.dim:
+        return exact_distance(segment.metric, query, query_square, vector, segment.dim)
+    return sparse_distance(segment.metric, as_longs(query), query_square, as_longs(vector))
 
 
 @kernel
@@ -225,18 +247,18 @@ def settle(ranking: Record) -> None:
     _drop_hopeless(ranking)
     segment, waiting, count = segment_at(ranking.segment), ranking.waiting, ranking.waiting_count
     dim = segment.dim
-    ahead = min(2 + 1024 // dim, count)
+    ahead = min(2 + 1024 // (dim or 256), count)
     for coming in range(count + ahead):
         if coming < count:
             prefetch(advance(segment.rows, waiting[coming]))
-            for axis in range(0, dim + LANES - 1, LANES):
-                prefetch(advance(segment.vectors, waiting[coming] * dim + axis))
+            vector = vector_at(segment, waiting[coming])
+            for axis in range(0, (dim or 2 * LANES) + LANES - 1, LANES):
+                prefetch(advance(vector, axis))
         if coming >= ahead:
             position = waiting[coming - ahead]
-            vector = advance(segment.vectors, position * dim)
-            distance = exact_distance(segment.metric, ranking.query, ranking.query_square, vector, dim)
+            distance = distance_between(segment, ranking.query, ranking.query_square, vector_at(segment, position))
             record_hit(ranking, segment.rows[position], distance)
-    ranking.work += count * dim * 8
+    ranking.work += count * (dim * 8 or (vector_size(segment, ranking.query) + 16) * PAIR_WORK)
     ranking.waiting_count = 0
     _update_outer(ranking)
 
@@ -263,17 +285,21 @@ def _insert_best(ranking: Record, position: int, score: float) -> bool:
     return True
 
 
+@inline
+def is_skipped(ranking: Record, facts: Pointer) -> bool:
+    skipped = as_floats(ranking.skipped)
+    return bool(address(skipped) != 0 and facts[SQUARE] == skipped[SQUARE] and facts[BYTE_SUM] == skipped[BYTE_SUM])
+
+
 @kernel
 def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
     """Take in a candidate whose score, less its slack, meets the bound."""
-    if address(ranking.skipped):
-        skipped = as_floats(ranking.skipped)
-        if facts[SQUARE] == skipped[SQUARE] and facts[BYTE_SUM] == skipped[BYTE_SUM]:
-            return
+    if is_skipped(ranking, facts):
+        return
     error = facts[ERROR] + ranking.own_error
     lever = math.sqrt(max(score, 0.0)) if ranking.squares else ranking.lever
     slack = error * (ranking.trust * lever + 1.1 * ranking.squares * error)
-    high = np.float32(score + slack)
+    high = float(np.float32(score + slack))
     if high <= ranking.best_scores[ranking.k - 1] and not _insert_best(ranking, position, high):
         return
     ranking.waiting[ranking.waiting_count] = position

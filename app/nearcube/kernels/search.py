@@ -18,11 +18,20 @@ from nearcube.kernels.compiler import (
     inline,
     kernel,
 )
-from nearcube.kernels.copies import copy_at, cross_terms, facts_of, panel_fact, place_in_panel, prefetch_copy
+from nearcube.kernels.copies import (
+    copy_at,
+    cross_terms,
+    facts_of,
+    panel_fact,
+    place_in_panel,
+    prefetch_copy,
+    vector_size,
+)
 from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, first_bit, load, store
 from nearcube.kernels.layout import COSINE, ERROR, FACTS_SIZE, SQUARE, UNIT, VIEW_SIZE, segment_at, view_at
 from nearcube.kernels.memory import LINE, address, advance, as_bytes, as_floats, as_ints, keep_alive, pointer
+from nearcube.kernels.postings import postings_size, scan_sparse
 from nearcube.kernels.probing import probe_cells, probe_size
 from nearcube.kernels.ranking import (
     enter_segment,
@@ -138,9 +147,9 @@ def _working_size(plan: int, views: int) -> int:
 
 @entry
 def search_one(plan: int, views: int, query: Floats, radius: float, limit: float, rows: Longs, out: Doubles) -> int:
-    """Write a query's nearest rows and their distances, and return how many. -1 asks for the query to be checked."""
+    """Write a dense query's nearest rows and their distances, and return how many. -1 asks for it to be checked."""
     first, k = segment_at(view_at(plan).segment), len(rows)
-    if len(query) != first.dim:
+    if len(query) != first.dim or not first.dim:
         return -1
     size = ranking_size(first.width, k)
     scratch = np.empty(LINE + size + _working_size(plan, views), np.int8)
@@ -166,18 +175,24 @@ def search_many(
     first, (count, k) = segment_at(view_at(plan).segment), rows.shape
     width = first.width
     size = ranking_size(width, k)
-    scratch = np.empty(LINE + count * size + max(_working_size(plan, views), _tiles_size(width)), np.int8)
+    scanning = _tiles_size(width) if first.dim else postings_size(queries.size // 2)
+    scratch = np.empty(LINE + count * size + max(_working_size(plan, views), scanning), np.int8)
     rankings = whole_lines(address(pointer(scratch)))
+    vector = pointer(queries)
     for query in range(count):
-        vector, answer = advance(pointer(queries), query * first.dim), advance(pointer(rows), query * k)
+        answer = advance(pointer(rows), query * k)
         ranking = start_ranking(
             rankings + query * size, first, vector, k, radius, answer, advance(pointer(out), query * k)
         )
+        vector = advance(vector, vector_size(first, vector))
         if len(skipped):
             ranking.skipped = as_bytes(facts_of(copy_at(first.copies, skipped[query], width), width))
     for part in range(views):
         view = view_at(plan + part * VIEW_SIZE)
-        if view.patience or count < _FEWEST_FOR_TILES:
+        if not (first.dim or view.patience):
+            for query in range(count):
+                scan_sparse(ranking_at(rankings + query * size), view, rankings + count * size)
+        elif view.patience or count < _FEWEST_FOR_TILES:
             for query in range(count):
                 _search_segment(ranking_at(rankings + query * size), view, rankings + count * size)
         else:

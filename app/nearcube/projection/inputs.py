@@ -39,7 +39,7 @@ def bad_numbers(position: int, numbers: NDArray[np.float32]) -> InvalidVectorErr
 
 @dataclass(frozen=True, eq=False)
 class SparseVectors:
-    """Checked sparse vectors, which can be counted, picked and iterated like the rows of a matrix.
+    """Checked sparse vectors, which can be counted, picked, iterated and concatenated like the rows of a matrix.
 
     Vector i is `pairs[starts[i]:starts[i + 1]]`, in the form that `kernels.pairs` describes. Those
     bytes mark their own end, and are what is stored.
@@ -51,19 +51,9 @@ class SparseVectors:
     # 1 where this stands for one vector and not for a matrix of one row.
     ndim: int = 2
 
-    @classmethod
-    def from_bytes(cls, stored: bytes, dim: int) -> "SparseVectors":
-        pairs = np.frombuffer(stored, np.int64)
-        return cls(pairs, np.r_[0, np.flatnonzero(pairs == END) + 1], dim)
-
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), self.dim
-
-    @property
-    def used(self) -> Longs:
-        """The pairs of these vectors alone: a slice shares the whole array."""
-        return self.pairs[self.starts[0] : self.starts[-1]]
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -75,23 +65,49 @@ class SparseVectors:
     def __getitem__(self, picks: Any) -> "SparseVectors":
         if isinstance(picks, slice) and picks.step is None:
             start, stop, _ = picks.indices(len(self))
-            return SparseVectors(self.pairs, self.starts[start : max(start, stop) + 1], self.dim)
+            edges = self.starts[start : max(start, stop) + 1]
+            return SparseVectors(self.pairs[edges[0] : edges[-1]], edges - edges[0], self.dim)
         chosen = np.atleast_1d(firsts := self.starts[:-1][picks])
         sizes = self.starts[1:][picks] - chosen
         starts = np.r_[0, sizes.cumsum()]
         places = np.repeat(chosen - starts[:-1], sizes) + np.arange(starts[-1])
         return SparseVectors(self.pairs[places], starts, self.dim, firsts.ndim + 1)
 
+    def __array_function__(self, function: Any, kinds: Any, arguments: Any, options: Any) -> Any:
+        if function is not np.concatenate:
+            return NotImplemented
+        return _from_pairs(np.concatenate([some.pairs for some in arguments[0]]), self.dim)
+
     def to_scipy(self) -> Any:
         """As a `scipy.sparse.csr_array`."""
         from scipy.sparse import csr_array
 
-        features, values = split_pairs(self.used)
-        ends = self.starts - self.starts[0] - np.arange(len(self.starts))
+        features, values = split_pairs(self.pairs)
+        ends = self.starts - np.arange(len(self.starts))
         return csr_array((values, features.astype(np.int64), ends), self.shape)
 
 
 Vectors = NDArray[np.float32] | SparseVectors
+
+
+def _from_pairs(pairs: Longs, dim: int) -> SparseVectors:
+    return SparseVectors(pairs, np.r_[0, np.flatnonzero(pairs == END) + 1], dim)
+
+
+def from_bytes(stored: bytes, dim: int, sparse: bool) -> Vectors:
+    """The vectors whose bytes these are, end to end."""
+    return _from_pairs(np.frombuffer(stored, "<i8"), dim) if sparse else np.frombuffer(stored, "<f4").reshape(-1, dim)
+
+
+def stacked(batches: Sequence[Any]) -> Vectors:
+    """Dense or sparse batches as one."""
+    vectors: Vectors = np.concatenate(batches)
+    return vectors
+
+
+def for_kernels(vectors: Vectors) -> NDArray[np.float32]:
+    """Vectors end to end, in the type that kernels take them as."""
+    return vectors if isinstance(vectors, np.ndarray) else vectors.pairs.view(np.float32)[None]
 
 
 def split_pairs(pairs: Longs) -> tuple[NDArray[np.uint32], NDArray[np.float32]]:
@@ -124,7 +140,7 @@ def as_sparse(vectors: Any, dim: int | None = None) -> SparseVectors:
         )
     read = [_read_mapping(*numbered) for numbered in enumerate([vectors] if single else vectors)]
     if not read:
-        return SparseVectors.from_bytes(b"", dim or MAX_SPARSE_DIM)
+        return _from_pairs(np.empty(0, np.int64), dim or MAX_SPARSE_DIM)
     features, values = zip(*read, strict=True)
     ends = np.array([len(some) for some in features]).cumsum()
     return _pack(ends, np.concatenate(features), np.concatenate(values), dim or MAX_SPARSE_DIM, 2 - single)

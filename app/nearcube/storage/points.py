@@ -216,6 +216,10 @@ class PointStore:
             raise RowGoneError
         return bytes(joined)
 
+    def vector_bytes(self, rows: Rows) -> int:
+        sql = "SELECT total(length(vector)) FROM carray(?) CROSS JOIN vectors ON row = value"
+        return int(self.database.read(sql, (apsw.carray(rows),))[0][0])
+
     def scan_metadata(self, low: int, high: int) -> Iterator[tuple[Rows, bytes]]:
         """The rows in [low, high) a few at a time, with their metadata as one JSON array."""
         sql = """SELECT group_concat(row), CAST('[' || group_concat(metadata) || ']' AS BLOB)

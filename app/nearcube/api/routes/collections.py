@@ -2,9 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
 from nearcube.api.fields import Body
@@ -14,7 +14,7 @@ from nearcube.collection.limits import MAX_SHARDS
 from nearcube.collection.records import Settings
 from nearcube.errors import NotFoundError, StorageError
 from nearcube.index import Stats
-from nearcube.settings import MAX_DIM, Cube, CubeProjection, Metric
+from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM, Cube, CubeProjection, Metric
 
 router = new_router("collections")
 
@@ -33,10 +33,21 @@ class CubeBody(Body):
 class CollectionBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"dim": 4, "metric": "cosine"}]})
 
-    dim: Annotated[int, Field(ge=1, le=MAX_DIM)]
+    dim: int = Field(
+        MAX_SPARSE_DIM, ge=1, le=MAX_SPARSE_DIM, description=f"Up to {MAX_DIM:,}; if sparse, optional and up to 2³²."
+    )
+    sparse: bool = Field(False, description="Whether vectors are indices and values.")
     metric: Metric = "cosine"
     cube: CubeBody | None = None
     shards: int | None = Field(None, ge=1, le=MAX_SHARDS, description="On a cluster; by default, one for each node.")
+
+    @model_validator(mode="after")
+    def _check_dim(self) -> Self:
+        if not self.sparse and "dim" not in self.model_fields_set:
+            raise ValueError("is for a dense collection, so dim is required")
+        if not self.sparse and self.dim > MAX_DIM:
+            raise ValueError(f"should have a dim from 1 to {MAX_DIM}, unless it has sparse: true")
+        return self
 
 
 class Summary(BaseModel):
@@ -48,6 +59,7 @@ class Summary(BaseModel):
 
 class Description(Summary):
     cube: Cube
+    sparse: bool
     shards: int
     indexing: bool = Field(description="True while background work is pending. Searches are right meanwhile.")
     index: Stats
@@ -64,7 +76,7 @@ class Dropped(BaseModel):
 @router.put(COLLECTION, response_model=Description, responses={201: {"model": Description, "description": "Created."}})
 async def create_collection(catalog: TheCatalog, name: Name, body: CollectionBody) -> Response:
     """Create a collection. Repeating the call is harmless; other settings under the same name give 409."""
-    settings = Settings(body.dim, body.metric, Cube(**body.cube.model_dump()) if body.cube else Cube())
+    settings = Settings(body.dim, body.metric, Cube(**body.cube.model_dump()) if body.cube else Cube(), body.sparse)
     created = await asyncio.to_thread(catalog.create, name, settings, body.shards)
     response = await describe_collection(name, catalog.get(name))
     response.status_code = 201 if created else 200

@@ -28,7 +28,7 @@ def inspect_collection(collection: TheCollection, body: InspectBody) -> Response
     """The sizes of the buckets, sampled points in the top cube, and the buckets that a search probes."""
     if body.vector is not None and body.id is not None:
         raise InvalidInputError("the body should have vector or id, and not both")
-    vector = None if body.vector is None else as_vector(body.vector, collection.settings.dim)
+    vector = None if body.vector is None else as_vector(body.vector, collection.settings)
     try:
         return reply(collection.inspect(vector, body.id, body.to_search(), body.points))
     except InvalidVectorError as error:

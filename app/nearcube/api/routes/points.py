@@ -10,7 +10,18 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
-from nearcube.api.fields import STRICT, Batch, Body, FilterDocument, Parts, PointId, Vector, as_matrix, include_of
+from nearcube.api.fields import (
+    STRICT,
+    Batch,
+    Body,
+    FilterDocument,
+    Parts,
+    PointId,
+    SparseVector,
+    Vector,
+    as_matrix,
+    include_of,
+)
 from nearcube.api.limits import MAX_BATCH
 from nearcube.api.replies import Encoded, encode_points, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
@@ -95,7 +106,7 @@ class PageQuery(BaseModel):
 
 class Point(BaseModel):
     id: str
-    vector: list[float] | None = None
+    vector: list[float] | SparseVector | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -124,7 +135,7 @@ async def upsert_points(collection: TheCollection, body: UpsertBody) -> Response
         ids = [point["id"] for point in points]
         vectors = as_matrix(
             [point["vector"] for point in points],
-            collection.settings.dim,
+            collection.settings,
             lambda position, problem: point_error(position, ids[position], f"vector {problem}"),
         )
         return collection.upsert(ids, vectors, [point.get("metadata") for point in points])

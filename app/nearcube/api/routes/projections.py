@@ -9,14 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.requests import Request
 from starlette.responses import Response
 
-from nearcube.api.fields import Batch, Body, EitherVector, as_matrix
+from nearcube.api.fields import Batch, Body, Vector, as_matrix
 from nearcube.api.jobs import Checkpoint, run_job
 from nearcube.api.limits import MAX_PROJECTED_NUMBERS, MAX_PROJECTION_ENTRIES
 from nearcube.api.replies import Encoded
 from nearcube.api.routing import new_router
+from nearcube.collection.records import Settings
 from nearcube.errors import InvalidInputError, InvalidVectorError
 from nearcube.projection import Distortion, embed, lemma_dimension
-from nearcube.projection.inputs import SparseVectors, Vectors, as_sparse
+from nearcube.projection.inputs import SparseVectors, Vectors
 from nearcube.projection.lemma import no_reduction_note
 from nearcube.settings import MAX_PROJECTED_DIM, MAX_SEED, MAX_SPARSE_DIM, Kind
 
@@ -57,7 +58,7 @@ class ProjectionBody(Body):
         }
     )
 
-    vectors: Annotated[list[EitherVector], Batch, Field(min_length=1)]
+    vectors: Annotated[list[Vector], Batch, Field(min_length=1)]
     dim: int | None = Field(None, ge=1, le=MAX_PROJECTED_DIM, description="By default, the lemma's for epsilon.")
     epsilon: float | None = Field(None, gt=0, lt=1, description=EPSILON)
     kind: Kind = "gaussian"
@@ -109,11 +110,11 @@ async def project_vectors(request: Request, body: ProjectionBody) -> Response:
 
 def _read(body: ProjectionBody) -> Vectors:
     first = body.vectors[0]
-    if not isinstance(first, bytes):
-        return as_sparse(body.vectors, body.input_dim)
     if not first:
         raise InvalidVectorError(0, "is empty, and should have at least one number")
-    return as_matrix(body.vectors, body.input_dim or len(first) // 4, InvalidVectorError)
+    sparse = isinstance(first, dict)
+    dim = body.input_dim or (MAX_SPARSE_DIM if sparse else len(first) // 4)
+    return as_matrix(body.vectors, Settings(dim, sparse=sparse), InvalidVectorError)
 
 
 def _check_size(vectors: Vectors, dim: int) -> None:

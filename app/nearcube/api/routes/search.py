@@ -8,7 +8,18 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
-from nearcube.api.fields import Batch, Body, FilterDocument, Parts, PointId, Vector, as_matrix, as_vector, include_of
+from nearcube.api.fields import (
+    Batch,
+    Body,
+    FilterDocument,
+    Parts,
+    PointId,
+    SparseVector,
+    Vector,
+    as_matrix,
+    as_vector,
+    include_of,
+)
 from nearcube.api.protocol import leave_short_cut
 from nearcube.api.replies import Encoded, encode_hits, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
@@ -67,7 +78,7 @@ class HashBody(Body):
 class Hit(BaseModel):
     id: str
     distance: float
-    vector: list[float] | None = None
+    vector: list[float] | SparseVector | None = None
     metadata: dict[str, Any] | None = None
 
 
@@ -86,7 +97,7 @@ async def search(collection: TheCollection, body: SearchBody) -> Response:
     try:
         if body.id is not None:
             return await _on_thread(partial(collection.search_near, body.id, options))
-        vector = as_vector(body.vector or b"", collection.settings.dim)
+        vector = as_vector(body.vector or b"", collection.settings)
         hits = collection.search_quickly(vector, options)
         return Encoded(encode_hits(hits)) if hits else await _on_thread(partial(collection.search, vector, options))
     except InvalidVectorError as error:
@@ -98,7 +109,7 @@ async def search_batch(collection: TheCollection, body: BatchBody) -> Response:
     """Many searches with the same options, spread over the cores."""
 
     def answer() -> bytes:
-        vectors = as_matrix(body.vectors, collection.settings.dim, InvalidVectorError)
+        vectors = as_matrix(body.vectors, collection.settings, InvalidVectorError)
         return b'{"results":[%b]}' % b",".join(map(encode_hits, collection.search_batch(vectors, body.to_search())))
 
     try:
@@ -110,7 +121,7 @@ async def search_batch(collection: TheCollection, body: BatchBody) -> Response:
 @router.post(f"{COLLECTION}/hash", response_model=Placement)
 def hash_vector(collection: TheCollection, body: HashBody) -> Response:
     """A vector's place in each cube, and its bucket."""
-    return reply(collection.hash(as_vector(body.vector, collection.settings.dim)))
+    return reply(collection.hash(as_vector(body.vector, collection.settings)))
 
 
 async def _on_thread(find: Callable[[], Hits]) -> Response:
