@@ -60,7 +60,7 @@ def _by_cell(part: Part) -> tuple[Positions, Positions]:
     places, starts = group_places(arrays["homes"][live, 0])
     members, starts = live[places], np.pad(starts, (0, part.segment.cells + 1 - len(starts)), "edge")
     lengths = arrays["copies"].view(np.float32)[:, part.segment.space.width // 4 + SQUARE]
-    for cell in np.flatnonzero(np.diff(starts) > 2 * PIECE):
+    for cell in np.flatnonzero(np.diff(starts) > PIECE):
         # Such a cell holds many copies of something. Side by side, they fill whole pieces.
         crowd = members[starts[cell] : starts[cell + 1]]
         crowd[:] = crowd[lengths[crowd].argsort(kind="stable")]
@@ -77,7 +77,7 @@ def _join(part: Part, visits: float, recall: float, state: dict[str, Any], check
         def take(first: int, last: int) -> None:
             checkpoint()
             places, guest_starts = group_places(choose(slice(first, last)).ravel())
-            visit_cells(join.address, members[first + places // room], guest_starts)
+            visit_cells(join.address, members[first + places // room], guest_starts, room == 1)
 
         products = room * segment.space.width * -(-len(members) // cells)
         most = min(_MOST_POINTS, _MOST_VISITS // room, _MOST_PRODUCTS // products, len(members) // (4 * CORES))
@@ -94,6 +94,8 @@ def _join(part: Part, visits: float, recall: float, state: dict[str, Any], check
 
     # A point's own cell comes first, since that shortens its reach the most.
     tour(1, lambda some: homes[some])
+    if cells == 1:
+        return
     if 2 * visits >= cells:
         tour(cells, later_cells)
     elif visits:
@@ -134,7 +136,7 @@ def find_neighbours(parts: tuple[Part, ...], k: int, recall: float) -> tuple[Row
     # The cells that these visited held too few. Sparse points all come here: a projection blurs their neighbours.
     short = live[nearest[live, -1] < 0]
     nearest[short], distances[short] = nearest_by_scan(part, short, k)
-    return part.rows[nearest[live]], distances[live]
+    return (part.rows[nearest[live]], distances[live]) if part.dead else (part.rows[nearest], distances)
 
 
 def as_graph(rows: Rows, nearest: Rows, distances: Distances, diagonal: bool) -> Any:

@@ -32,7 +32,7 @@ class Visits:
         self._space = part.segment.space
         self._sample = part.live_positions()[pick_sample(part.live, self._space.cube.seed)]
         self._all = recall == 1 or part.live <= _FEW_POINTS
-        self._means = copy_values(self._arrays["means"], self._space.width)
+        self._means = copy_values(self._arrays["means"], self._space.width).astype(np.float32)
 
     def for_neighbours(self, k: int) -> float:
         if self._all:
@@ -54,7 +54,7 @@ class Visits:
         far = [np.roll(starts, turn, axis=0) - np.roll(starts, -turn, axis=0) for turn in (1, 2, 3)]
         units = self._arrays["copies"][self._sample].view(np.float32)[:, self._space.width // 4 + UNIT, None]
         # Each end is rounded to bytes by itself, which can part their copies by more than the link is long.
-        grain, reach = units.astype(np.float64) * math.sqrt(self._space.width), min(reach, 1e30)
+        grain, reach = units.astype(np.float64) * math.sqrt(self._space.width), min(reach, 1e18)
         lengths = np.sqrt(reach**2 + grain * np.minimum(reach, grain / 6))
 
         def along(ways: Points) -> tuple[Points, Numbers]:
@@ -66,8 +66,8 @@ class Visits:
     def _points(self, positions: Positions) -> Points:
         return copy_values(self._arrays["copies"][positions], self._space.width)
 
-    def _scores(self, points: Points) -> Points:
-        scores = points @ (-2 * self._means.T)
+    def _scores(self, points: Points) -> NDArray[np.float32]:
+        scores = (-2 * points).astype(np.float32) @ self._means.T
         if self._space.metric != "dot":
             scores += (self._means**2).sum(axis=1)
         return scores
@@ -76,13 +76,13 @@ class Visits:
         """Given some lists of the other ends, and their cells, of one link from each sample point."""
         each, homes = np.arange(len(self._sample)), self._arrays["homes"][self._sample, 0]
 
-        def ranking(points: Points, own: Numbers) -> Points:
+        def ranking(points: Points, own: Numbers) -> NDArray[np.float32]:
             scores = self._scores(points) + self._arrays["penalties"][: len(self._means)]
             scores[each, own] = -np.inf
             return scores
 
-        def rank(scores: Points, cells: Numbers) -> Numbers:
-            return np.asarray((scores <= scores[each, cells, None]).sum(axis=1) - 1)
+        def rank(scores: NDArray[np.float32], cells: Numbers) -> Numbers:
+            return np.asarray(np.count_nonzero(scores <= scores[each, cells, None], axis=1) - 1)
 
         ours, found = ranking(self._points(self._sample), homes), np.zeros((len(each), len(self._means)))
         for points, cells in far_ends:

@@ -1,8 +1,10 @@
 """Joins a segment with itself: each point visits a few cells, and each cell meets all its guests at once."""
 
+import math
+
 import numpy as np
 
-from nearcube.kernels.compiler import IntRows, Ints, Pointer, Record, entry, inline, kernel
+from nearcube.kernels.compiler import IntRows, Ints, Lanes, Pointer, Record, entry, inline, kernel
 from nearcube.kernels.copies import (
     LEAST_ERROR,
     copy_at,
@@ -15,8 +17,22 @@ from nearcube.kernels.copies import (
 from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, first_bit, load, maximum, store
 from nearcube.kernels.layout import COSINE, DOT, ERROR, FACTS_SIZE, SQUARE, UNIT, segment_at
-from nearcube.kernels.links import join_at, label_of, link
-from nearcube.kernels.memory import LINE, address, advance, as_bytes, as_floats, as_ints, keep_alive, pointer, prefetch
+from nearcube.kernels.links import join_at, label_of, link, prefetch_point
+from nearcube.kernels.memory import (
+    BYTES,
+    FLOATS,
+    INTS,
+    LINE,
+    Struct,
+    address,
+    advance,
+    as_bytes,
+    as_floats,
+    as_ints,
+    keep_alive,
+    pointer,
+    prefetch,
+)
 from nearcube.kernels.probing import score_means, whole_strips
 from nearcube.kernels.ranking import RANKING, ranking_at, trust_at, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
@@ -24,7 +40,26 @@ from nearcube.kernels.selection import GONE, lowest_and_step, take_within, thres
 _TILE = TILE_GROUPS * LANES
 _RANKING_SIZE = RANKING.size
 # The points of a cell that are laid out in a panel at one time.
-PIECE = 512
+PIECE = 1024
+# An exact cosine distance has its own rounding, which is this much as a distance between copies.
+_GRAIN = 1e-7
+
+_PIECE = Struct(
+    hosts=INTS,
+    count=int,
+    at_home=int,
+    trust=float,
+    largest_error=float,
+    panel=BYTES,
+    reaches=FLOATS,
+    scores=FLOATS,
+    # The guests of the moment, their products with the hosts, and the pairs whose memory is on its way.
+    guests=INTS,
+    products=INTS,
+    pending=INTS,
+    ranking=int,
+)
+_piece_at, _PIECE_SIZE = _PIECE.at, _PIECE.size
 
 
 @entry
@@ -49,24 +84,89 @@ def choose_cells(frame: int, points: Ints, homes: Ints, wanted: int, chosen: Int
     keep_alive(scratch)
 
 
+@kernel
+def _lay_out(join: Record, piece: Record) -> None:
+    segment, hosts, count = segment_at(join.segment), piece.hosts, piece.count
+    width, piece.largest_error = segment.width, 0.0
+    for host in range(count):
+        prefetch_copy(copy_at(segment.copies, hosts[min(host + 8, count - 1)], width), width)
+        copy = copy_at(segment.copies, hosts[host], width)
+        place_in_panel(copy, width, piece.panel, host)
+        piece.largest_error = max(piece.largest_error, facts_of(copy, width)[ERROR])
+        # At home every host is a guest too, and so looks after its own reach.
+        piece.reaches[host] = -GONE if piece.at_home else join.reaches[hosts[host]]
+
+
 @inline
-def _piece_size(width: int) -> int:
-    return LINE + whole_lines(_RANKING_SIZE) + PIECE * (width + FACTS_SIZE + 4) + 4 * TILE_ROWS * (_TILE + 1)
+def _scores(piece: Record, row: int, group: int, width: int, facts: Pointer, squares: bool) -> Lanes:
+    products = load(piece.products, group // _TILE * _TILE * TILE_ROWS + row * _TILE + group % _TILE)
+    cross = cross_terms(products, panel_fact(piece.panel, group, width, UNIT), facts)
+    return cross + panel_fact(piece.panel, group, width, SQUARE) + facts[SQUARE] if squares else cross
+
+
+@inline
+def _product_slack(piece: Record, facts: Pointer) -> float:
+    """Under the dot metric, for each unit of a host's error. A copy is at most 1 / LEAST_ERROR times its error."""
+    slack: float = facts[ERROR] * (piece.trust * (2 / LEAST_ERROR) + 2.2)
+    return slack
 
 
 @kernel
-def _host(join: Record, hosts: Pointer, count: int, guests: Pointer, guest_count: int, memory: int) -> None:
-    """Link a piece of a cell with those of its guests that the copies put within reach."""
-    segment = segment_at(join.segment)
-    width, copies, squares = segment.width, segment.copies, segment.metric != DOT
-    ranking, panel = ranking_at(memory), as_bytes(memory + whole_lines(_RANKING_SIZE))
-    reaches = as_floats(copy_at(panel, PIECE, width))
-    products = as_ints(advance(reaches, PIECE))
-    some = advance(products, TILE_ROWS * _TILE)
-    trust = np.float32(trust_at(segment, join.margin))
-    # An exact cosine distance has its own rounding.
-    grain = np.float32(1e-7 * (segment.metric == COSINE))
-    placed = alike = next_guest = 0
+def _first_reach(join: Record, piece: Record, row: int, facts: Pointer) -> float:
+    """A reach that surely spans k others, from the copies alone. It spares links that later ones would displace."""
+    segment, scores, size = segment_at(join.segment), piece.scores, (piece.count + LANES - 1) // LANES * LANES
+    for group in range(0, size, LANES):
+        store(scores, group, _scores(piece, row, group, segment.width, facts, segment.metric != DOT))
+    for spare in range(piece.count, size):
+        scores[spare] = GONE
+    low, step = lowest_and_step(scores, size)
+    limit = threshold(scores, size, join.k + 1, low, step)
+    if segment.metric == DOT:
+        reach: float = limit + piece.largest_error * _product_slack(piece, facts)
+        return reach
+    limit, error = max(limit, 0.0), piece.largest_error + facts[ERROR] + _GRAIN * (segment.metric == COSINE)
+    return math.sqrt(limit + error * (piece.trust * math.sqrt(limit) + 1.1 * error))
+
+
+@kernel
+def _meet(join: Record, piece: Record, rows: int) -> None:
+    """Link the hosts with those of a few guests that the copies put within reach."""
+    segment, count, guests, pending = segment_at(join.segment), piece.count, piece.guests, piece.pending
+    width, copies, squares, panel = segment.width, segment.copies, segment.metric != DOT, piece.panel
+    trust, reaches, found = np.float32(piece.trust), piece.reaches, 0
+    for tile in range(0, count, _TILE):
+        products = advance(piece.products, tile * TILE_ROWS)
+        multiply_tile(copy_at(panel, tile, width), copies, guests, width, width + FACTS_SIZE, products)
+    for row in range(rows):
+        guest = guests[row]
+        facts = facts_of(copy_at(copies, guest, width), width)
+        if piece.at_home and 0 < join.k < count:
+            join.reaches[guest] = min(_first_reach(join, piece, row, facts), join.reaches[guest])
+        own_reach, own_error = join.reaches[guest], np.float32(facts[ERROR] + _GRAIN * (segment.metric == COSINE))
+        for group in range(0, count, LANES):
+            scores, errors = _scores(piece, row, group, width, facts, squares), panel_fact(panel, group, width, ERROR)
+            reach = maximum(load(reaches, group), own_reach)
+            if squares:
+                errors += own_error
+                mask = scores <= reach * (errors * trust + reach) + errors * errors * 1.1
+            else:
+                mask = scores <= errors * _product_slack(piece, facts) + reach
+            while mask:
+                host, mask = group + first_bit(mask), mask & (mask - 1)
+                if host < count and label_of(join, guest) != label_of(join, piece.hosts[host]):
+                    prefetch_point(join, guest)
+                    prefetch_point(join, piece.hosts[host])
+                    pending[found], found = row * PIECE + host, found + 1
+    for i in range(found):
+        host = pending[i] % PIECE
+        link(join, ranking_at(piece.ranking), guests[pending[i] // PIECE], piece.hosts[host])
+        reaches[host] = min(reaches[host], join.reaches[piece.hosts[host]])
+
+
+@kernel
+def _host(join: Record, piece: Record, guests: Pointer, guest_count: int) -> None:
+    segment, hosts, count = segment_at(join.segment), piece.hosts, piece.count
+    alike = next_guest = met = 0
     while next_guest < guest_count:
         # Once the hosts all have one label, guests that share it are spared: copies then cost linear time.
         while alike < count and label_of(join, hosts[alike]) == label_of(join, hosts[0]):
@@ -76,48 +176,35 @@ def _host(join: Record, hosts: Pointer, count: int, guests: Pointer, guest_count
             guest, next_guest = guests[next_guest], next_guest + 1
             if alike < count or label_of(join, guest) != label_of(join, hosts[0]):
                 coming = guests[min(next_guest + TILE_ROWS, guest_count) - 1]
-                prefetch_copy(copy_at(copies, coming, width), width)
+                prefetch_copy(copy_at(segment.copies, coming, segment.width), segment.width)
                 prefetch(advance(join.reaches, coming))
-                some[rows], rows = guest, rows + 1
-        if not rows:
-            return
-        for spare in range(rows, TILE_ROWS):
-            some[spare] = some[0]
-        while placed < count:
-            prefetch_copy(copy_at(copies, hosts[min(placed + 8, count - 1)], width), width)
-            place_in_panel(copy_at(copies, hosts[placed], width), width, panel, placed)
-            reaches[placed], placed = join.reaches[hosts[placed]], placed + 1
-        for tile in range(0, count, _TILE):
-            multiply_tile(copy_at(panel, tile, width), copies, some, width, width + FACTS_SIZE, products)
-            for group in range(tile, min(tile + _TILE, count), LANES):
-                units, own = panel_fact(panel, group, width, UNIT), panel_fact(panel, group, width, SQUARE)
-                errors, filled = panel_fact(panel, group, width, ERROR) + grain, (1 << min(count - group, LANES)) - 1
-                for row in range(rows):
-                    facts = facts_of(copy_at(copies, some[row], width), width)
-                    cross = cross_terms(load(products, row * _TILE + group - tile), units, facts)
-                    reach = maximum(load(reaches, group), join.reaches[some[row]])
-                    if squares:
-                        error = errors + facts[ERROR]
-                        mask = cross + own + facts[SQUARE] <= reach * (error * trust + reach) + error * error * 1.1
-                    else:
-                        # A copy is at most 1 / LEAST_ERROR times as long as its error.
-                        mask = cross <= errors * (facts[ERROR] * (trust * (2 / LEAST_ERROR) + 2.2)) + reach
-                    mask &= filled
-                    while mask:
-                        host, mask = group + first_bit(mask), mask & (mask - 1)
-                        link(join, ranking, some[row], hosts[host])
-                        reaches[host] = join.reaches[hosts[host]]
+                piece.guests[rows], rows = guest, rows + 1
+        if rows:
+            if not met:
+                _lay_out(join, piece)
+            _meet(join, piece, rows)
+            met += rows
 
 
 @entry
-def visit_cells(frame: int, guests: Ints, guest_starts: Ints) -> None:
+def visit_cells(frame: int, guests: Ints, guest_starts: Ints, at_home: bool) -> None:
     """Take the guests, listed cell after cell, to their cells in the join at that address."""
     join = join_at(frame)
-    scratch = np.zeros(_piece_size(segment_at(join.segment).width), np.int8)
+    segment, records = segment_at(join.segment), whole_lines(_PIECE_SIZE + _RANKING_SIZE)
+    scratch = np.zeros(2 * LINE + records + PIECE * (segment.width + FACTS_SIZE + 8 + 8 * TILE_ROWS), np.int8)
     memory = whole_lines(address(pointer(scratch)))
+    piece = _piece_at(memory)
+    piece.ranking, piece.at_home, piece.trust = memory + _PIECE_SIZE, at_home, trust_at(segment, join.margin)
+    piece.panel = as_bytes(memory + records)
+    piece.reaches = as_floats(copy_at(piece.panel, PIECE, segment.width))
+    piece.scores = advance(piece.reaches, PIECE)
+    piece.products = as_ints(advance(piece.scores, PIECE))
+    piece.pending = advance(piece.products, TILE_ROWS * PIECE)
+    piece.guests = advance(piece.pending, TILE_ROWS * PIECE)
     for cell in range(len(guest_starts) - 1):
-        first, last = guest_starts[cell], guest_starts[cell + 1]
         for start in range(join.starts[cell], join.starts[cell + 1], PIECE):
-            count = min(PIECE, join.starts[cell + 1] - start)
-            _host(join, advance(join.members, start), count, advance(pointer(guests), first), last - first, memory)
+            piece.hosts, piece.count = advance(join.members, start), min(PIECE, join.starts[cell + 1] - start)
+            _host(
+                join, piece, advance(pointer(guests), guest_starts[cell]), guest_starts[cell + 1] - guest_starts[cell]
+            )
     keep_alive(scratch)

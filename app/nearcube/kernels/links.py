@@ -11,8 +11,9 @@ from numba import types
 
 from nearcube.kernels.compiler import Record, inline, kernel
 from nearcube.kernels.copies import square_of, vector_at
+from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import COSINE, DOT, L2, segment_at
-from nearcube.kernels.memory import DOUBLES, FLOATS, I32, INTS, LONGS, Struct, advance, intrinsic
+from nearcube.kernels.memory import DOUBLES, FLOATS, I32, INTS, LONGS, Struct, advance, intrinsic, prefetch
 from nearcube.kernels.ranking import distance_between, record_hit
 
 JOIN = Struct(
@@ -68,6 +69,18 @@ def label_of(join: Record, point: int) -> int:
     return point
 
 
+@kernel
+def prefetch_point(join: Record, point: int) -> None:
+    """Ask for what `link` reads first."""
+    segment, first, last = segment_at(join.segment), point * join.k, (point + 1) * join.k - 1
+    prefetch(advance(join.locks, point))
+    for place in (first, last):
+        prefetch(advance(join.nearest, place))
+        prefetch(advance(join.distances, place))
+    for axis in range(0, min(segment.dim + 1, 8 * LANES), LANES):
+        prefetch(advance(vector_at(segment, point), axis))
+
+
 @inline
 def _lists(join: Record, point: int, other: int) -> bool:
     listed = False
@@ -93,7 +106,7 @@ def _enlist(join: Record, ranking: Record, point: int, other: int, distance: flo
     while not _swap_if(advance(join.locks, point), 0, 1):
         pass
     record_hit(ranking, other, distance)
-    join.reaches[point] = _reach_of(segment_at(join.segment).metric, ranking.distances[k - 1])
+    join.reaches[point] = min(join.reaches[point], _reach_of(segment_at(join.segment).metric, ranking.distances[k - 1]))
     _swap_if(advance(join.locks, point), 1, 0)
 
 
