@@ -7,6 +7,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from oracle import true_distances
 from serving import clean_environment
 
@@ -97,6 +98,27 @@ def test_any_layout_or_type_is_the_same_vectors(server, create, arrange):
     songs = Client(server.url).collection(create(8).name)
     songs.upsert(np.arange(3), arrange(vectors))
     assert [point.vector.tolist() for point in songs.points()] == vectors.tolist()
+
+
+def test_sparse_vectors_duplicates_and_projections(remote, monkeypatch):
+    monkeypatch.setattr(encoding, "REQUEST_BYTES", 3000)
+    matrix = scipy.sparse.random_array((50, 1000), density=0.02, format="csc", rng=0)
+    words = remote.create_collection("client.words", metric="l2", sparse=True)
+    words.upsert(range(50), matrix)
+    words.upsert(["copy"], [words.get([3])[0].vector])
+    distances = true_distances(matrix.toarray(), matrix.toarray()[7])
+    assert [hit.distance for hit in words.search(matrix.tocsr()[7], 2, recall=1)] == pytest.approx(
+        np.sort(distances)[:2]
+    )
+    assert [hits[0].id for hits in words.search_batch(matrix, 1, recall=1)] == list(map(str, range(50)))
+    assert words.duplicates(0, recall=1) == [["3", "copy"]]
+    assert len(words.inspect(id=3, k=2)["probe"]["neighbors"]) == 2
+    remote.delete_collection("client.words")
+
+    assert remote.projection_dimension(10_000, 0.1) == 7895
+    sparse, dense = remote.project(matrix, 64, seed=1), remote.project(matrix.toarray(), 64, seed=1)
+    assert (sparse.vectors.shape, sparse.seed) == ((50, 64), 1)
+    np.testing.assert_allclose(sparse.vectors, dense.vectors, atol=1e-5)
 
 
 def test_awkward_ids_and_metadata_survive(songs):

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from serving import Remote, run_nearcube
+from serving import Remote, ok, run_nearcube
 from typer.testing import CliRunner
 
 from nearcube.cli import app
@@ -191,6 +191,9 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(shell, content, opti
         ("a.csv", "id,x0,x2\n1,1,2", "lack number 1"),
         ("a.csv", "7,0.5,0.25\n9,0.5,0.5", "needs a header"),
         ("a.csv", "id,x0,x1\na,0,0", "zero"),
+        ("a.csv", "id,x0,x1", "no points"),
+        ("a.csv", "a,b\n0.5,1.5\n2.5,0.5", "is a vector"),
+        ("a.jsonl", '{"vector": [null, 1], "tags": [1, 2]}', "line 1: the vector should hold numbers"),
         ("a.jsonl", "", "no points"),
         ("a.json", "[{}]", "one JSON object"),
         ("a.xlsx", "", "should end in"),
@@ -232,6 +235,17 @@ def test_export_then_import_gives_the_same_collection(shell, create, rng, suffix
     assert b"\n=" not in file.read_bytes() or suffix == "parquet"
     assert "--force" in shell.run("export", original.name, file, status=3).stderr
     assert [path.name for path in shell.folder.iterdir()] == [file.name]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+def test_sparse_collections_make_the_round_trip(shell, create, suffix):
+    original = create(2**32, "dot", sparse=True)
+    vectors = [{"indices": [], "values": []}, {"indices": [7, 2**32 - 1], "values": [0.1, -2]}]
+    ok(original.post("points", {"points": [{"id": n, "vector": vector} for n, vector in enumerate(vectors)]}))
+    shell.run("export", original.name, shell.folder / f"out.{suffix}")
+    shell.load(f"out.{suffix}")
+    assert shell.songs.list_all() == original.list_all()
+    assert "line 1: vector repeats" in shell.refusal("a.jsonl", '{"vector": {"indices": [1, 1], "values": [1, 2]}}')
 
 
 def test_search_and_list(shell):

@@ -14,7 +14,7 @@ from nearcube.collection import metadata as documents
 from nearcube.errors import InvalidInputError
 from nearcube.settings import MAX_COORDINATE
 
-REQUEST_BYTES = 8 << 20
+REQUEST_BYTES = 12 << 20
 _CHECKED_AT_ONCE = 1 << 20
 
 

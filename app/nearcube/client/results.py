@@ -1,7 +1,7 @@
 """What the client returns."""
 
 from dataclasses import dataclass
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,12 +57,13 @@ class Summary(TypedDict):
     name: str
     dim: int
     metric: Metric
-    sparse: NotRequired[bool]
+    sparse: bool
     count: int
 
 
 class Description(Summary):
     cube: dict[str, Any]
+    shards: int
     indexing: bool
     index: dict[str, Any]
 

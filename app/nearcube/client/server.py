@@ -58,15 +58,17 @@ class _Calls(Generic[Handle]):
         self,
         /,
         name: str,
-        dim: int,
+        dim: int | None = None,
         metric: Metric = "cosine",
         *,
         cube: Cube | Mapping[str, Any] | None = None,
-        **settings: Any,
+        sparse: bool = False,
+        shards: int | None = None,
     ) -> Steps[Handle]:
-        """Create a collection, or open one that has the same settings. `sparse=True` is among the further ones."""
-        body = {"dim": dim, "metric": metric, "cube": asdict(cube) if isinstance(cube, Cube) else cube, **settings}
-        yield from self._wire.call("PUT", path_of(name), body)
+        """Create a collection, or open one that has the same settings. A sparse one needs no `dim`."""
+        hashing = asdict(cube) if isinstance(cube, Cube) else cube
+        body = {"dim": dim, "metric": metric, "cube": hashing, "sparse": sparse, "shards": shards}
+        yield from self._wire.call("PUT", path_of(name), {key: body[key] for key in body if body[key] is not None})
         return self.collection(name)
 
     @operation

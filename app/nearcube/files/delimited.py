@@ -68,22 +68,24 @@ def _content(cell: str) -> Content:
     return "number" if _NUMBER.fullmatch(cell) else content_of(cell)
 
 
-def _table_at(sample: list[Row], place: int, delimiter: str, options: ReadOptions) -> _Table:
-    """The table whose header is the sample's row at `place`."""
+def _table_at(sample: list[Row], place: int, first_place: int, delimiter: str, options: ReadOptions) -> _Table:
+    """The table whose header is the sample's row at `place`, or that starts there without one."""
     (line, header), body = sample[place], [cells for _, cells in sample[place + 1 :]]
     own = [_content(cell) for cell in header if cell.strip()]
-    counting = [cell.strip() for cell in header if _content(cell) == "number"]
-    if "list" in own or counting not in ([str(n) for n in range(first, first + len(counting))] for first in (0, 1)):
-        if set(own) == {"number"} and len(own) > 1 and not _starts_with_counter([header, *body]):
-            return _Table(delimiter, header, line, Layout(None, list(range(len(own))), {}))
-        if "list" in own or (2 * len(counting) > len(own) and not any(c.strip().casefold() == "id" for c in header)):
+    numbers = [cell.strip() for cell in header if _content(cell) == "number"]
+    # pandas names columns 0, 1, 2 by default.
+    counts_up = numbers in ([str(first + n) for n in range(len(numbers))] for first in (0, 1))
+    if "list" in own or (not counts_up and 2 * len(numbers) > len(own)):
+        under_names = place > first_place and len(sample[first_place][1]) == len(header)
+        if under_names or not len(own) == len(numbers) > 1 or _starts_with_counter([header, *body]):
             raise InvalidInputError(f"line {line} is data, so it needs a header above it, such as id,x0,x1")
+        return _Table(delimiter, header, line, Layout(None, list(range(len(own))), {}))
+    if not body:
+        raise InvalidInputError("it holds no points, or no header row such as id,vector")
     contents: list[Content] = []
-    for column, name in enumerate(header):
+    for column in range(len(header)):
         seen = Counter(_content(cells[column]) for cells in body if column < len(cells) and cells[column].strip())
         contents.append(seen.most_common(1)[0][0] if seen else "other")
-        if name == "vector" and SETTINGS_KEY in header:
-            contents[-1] = "list"
     return _Table(delimiter, header, line + 1, find_layout(header, contents, options))
 
 
@@ -113,23 +115,16 @@ def _find_table(path: Path, options: ReadOptions) -> _Table:
     failures: list[tuple[int, InvalidInputError]] = []
     for delimiter in DELIMITERS:
         sample = _sample(path, options.encoding, delimiter)
-        found, places = None, _header_places(sample)
+        places, tables = _header_places(sample), []
         if not places or (delimiter != "," and len(sample[places[0]][1]) == 1):
             continue
-        # Of several rows of names, the last is the header and the others are titles.
         for place in places:
             try:
-                table = _table_at(sample, place, delimiter, options)
+                tables.append(_table_at(sample, place, places[0], delimiter, options))
             except InvalidInputError as error:
                 failures.append((len(sample[place][1]) if place == places[0] else 0, error))
-            else:
-                named = table.first_line > sample[place][0]
-                if (found is None and (named or not failures or len(sample[places[0]][1]) != len(table.header))) or (
-                    found is not None and named and table.layout.id is not None and found.layout.id is None
-                ):
-                    found = table
-        if found is not None:
-            return found
+        if tables:  # A title can be as wide as the header, but names no id.
+            return min(tables, key=lambda table: table.layout.id is None)
     if not failures:
         next(_rows(path, options.encoding, ","), None)
         raise InvalidInputError("it has no header row, such as id,vector")

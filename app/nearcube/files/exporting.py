@@ -15,7 +15,7 @@ from nearcube.client.collection import Filter
 from nearcube.client.progress import progress_bar
 from nearcube.errors import InvalidInputError, StorageError
 from nearcube.extras import needs_extra
-from nearcube.files.source import BATCH_BYTES, SETTINGS_KEY
+from nearcube.files.source import BATCH_BYTES, SETTINGS_KEY, STATED_SETTINGS
 
 Settings = dict[str, Any]
 # A spreadsheet would run these as formulas; an apostrophe in front keeps them text.
@@ -92,7 +92,7 @@ def export_file(collection: Collection, path: Path, filter: Filter | None = None
     if (write := WRITERS.get(path.suffix.lower())) is None:
         raise InvalidInputError(f"{path}: its name should end in one of {' '.join(WRITERS)}")
     state: dict[str, Any] = dict(collection.describe())
-    settings: Settings = {key: state[key] for key in ("dim", "metric", "cube", "sparse") if key in state}
+    settings: Settings = {key: state[key] for key in STATED_SETTINGS}
     written = 0
 
     def points() -> Iterator[Point]:

@@ -16,7 +16,7 @@ from nearcube.client import Client, Collection, encoding
 from nearcube.client.encoding import PointError
 from nearcube.client.progress import progress_bar
 from nearcube.errors import ConflictError, InvalidInputError, NearcubeError, NotFoundError
-from nearcube.files.source import Batch, ReadOptions, RowError, Source
+from nearcube.files.source import STATED_SETTINGS, Batch, ReadOptions, RowError, Source
 from nearcube.settings import MAX_SPARSE_DIM, Metric
 
 # By suffix: the module and its function. A module is loaded only when it is needed.
@@ -98,6 +98,8 @@ class _Target:
         self._client, self._name, self._exists = client, name, existing is not None
         self.settings = existing or {"metric": "cosine", **wanted}
         metric = wanted.get("metric", self.settings["metric"])
+        if not wanted.keys() <= set(STATED_SETTINGS):
+            raise InvalidInputError(f"the settings that it states should be among {', '.join(STATED_SETTINGS)}")
         if metric not in get_args(Metric):
             raise InvalidInputError(f"it is meant for the distance {metric!r}; choose l2, cosine or dot with --metric")
         if metric != self.settings["metric"]:

@@ -71,8 +71,11 @@ def _find_vector(columns: dict[int, str], contents: Sequence[Content], wanted: s
         choices = [name for name in [*lists, *runs] if name.casefold().rstrip("*") == wanted.casefold().rstrip("*")]
         choices = [wanted] if wanted in choices else choices
     else:
-        usual = [name for name in [*lists, *runs] if name.casefold().rstrip("*_-.[ ") in VECTOR_NAMES]
-        choices = usual or [*lists, *runs]
+        choices = _usual([*lists, *runs])
+        # A column of that name whose first values are bad is still the vector, so that they are reported by line.
+        if not choices and (named := _usual([name for c, name in columns.items() if contents[c] == "other"])):
+            lists, choices = {name: column for column, name in columns.items()}, named
+        choices = choices or [*lists, *runs]
     if len(choices) > 1:
         raise InvalidInputError(f"the vector could be {_listed(choices)}; choose with --vector-column")
     if not choices:
@@ -86,6 +89,10 @@ def _find_vector(columns: dict[int, str], contents: Sequence[Content], wanted: s
     if gaps := set(range(min(run), max(run))) - set(run):
         raise InvalidInputError(f"the vector's columns {choices[0]!r} lack number {min(gaps)}")
     return [run[number] for number in sorted(run)]
+
+
+def _usual(names: list[str]) -> list[str]:
+    return [name for name in names if name.casefold().rstrip("*_-.[ ") in VECTOR_NAMES]
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -8,9 +8,10 @@ from nearcube.client.encoding import Matrix
 from nearcube.errors import InvalidInputError
 
 BATCH_ROWS = 5000
-BATCH_BYTES = 6 << 20
+BATCH_BYTES = 8 << 20
 # Where an exported file keeps its collection's settings.
 SETTINGS_KEY = "_nearcube"
+STATED_SETTINGS = ("dim", "metric", "cube", "sparse")
 
 
 @dataclass(frozen=True)
