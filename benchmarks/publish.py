@@ -9,6 +9,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from benchmarks.clients import import_table, search_table
 from benchmarks.contenders import CONTENDERS
 from benchmarks.machine import ROOT
 from benchmarks.markdown import table
@@ -72,6 +73,8 @@ def main() -> None:
         "conditions": conditions(field, sets),
         "library": library_tables(results, sets),
         "services": service_table(results, sets),
+        "import": import_table(results),
+        "client": search_table(results),
         "promise": promise_table(results, sets),
         "growth": growth_table(results),
     }
