@@ -53,7 +53,7 @@ def scratch():
         yield server
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
 def test_every_snippet_runs(page, scratch, tmp_path):
     for collection in ok(scratch.client.get("/v1/collections"))["collections"]:
         ok(scratch.client.delete(f"/v1/collections/{collection['name']}"))
