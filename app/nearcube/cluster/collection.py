@@ -18,6 +18,7 @@ from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Vectors
 from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
 from nearcube.index import Placement, check_vectors
+from nearcube.index.picture import Picture
 from nearcube.projection.inputs import stacked
 
 # For each shard that is needed, the name of a method of `Collection` and its arguments.
@@ -49,6 +50,12 @@ class ShardedCollection:
         """Each shard fits its own cubes. These are the first one's."""
         placement: Placement = self._read({0: ("hash", vector)})[0]
         return placement
+
+    def inspect(self, vector: Vectors | None, point_id: str | None, search: Search, points: int) -> Picture:
+        """Of one shard: the point's own, or else the first."""
+        shard = 0 if point_id is None else shard_of(point_id, self._count)
+        picture: Picture = self._read({shard: ("inspect", vector, point_id, search, points)})[0]
+        return picture
 
     def upsert(self, ids: Sequence[str], vectors: Vectors, metadata: Sequence[Metadata | None]) -> Future[int]:
         batch = check_batch(self.settings, ids, vectors, metadata)
