@@ -13,7 +13,8 @@ address, k, recall = urlsplit(url), int(k), float(recall)
 if name == "nearcube":
     from nearcube import Client
 
-    collection = Client(address.netloc).collection(address.path.rpartition("/")[2])
+    client = Client(address.netloc)
+    collection = client.collection(client.list_collections()[0]["name"])
 
     def search(query: np.ndarray) -> list[str]:
         return [hit.id for hit in collection.search(query, k, recall=recall, include=[])]

@@ -75,10 +75,8 @@ def import_file(
         existing = None
     try:
         source = open_source(path, options)
-        unit, target = (
-            source.unit,
-            _Target(client, name, existing, source.settings | ({"metric": metric} if metric else {})),
-        )
+        unit = source.unit
+        target = _Target(client, name, existing, source.settings | ({"metric": metric} if metric else {}))
         with progress_bar(source.total) as bar:
             _send(collection, _requests(source, target, id_prefix, report), report, bar.update)
         if not report.stored and "dim" not in source.settings:
