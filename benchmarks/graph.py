@@ -20,8 +20,13 @@ K, RECALL = 10, 0.95
 
 
 def timed(run: Callable[[], T]) -> tuple[T, float]:
-    began = time.perf_counter()
-    return run(), time.perf_counter() - began
+    """The result, and the best time of up to three runs: no more begin after five seconds."""
+    times: list[float] = []
+    while len(times) < 3 and sum(times) < 5:
+        began = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - began)
+    return result, min(times)
 
 
 def index_of(points: np.ndarray, metric: str) -> Index:
@@ -54,7 +59,7 @@ def scorer(points: np.ndarray, metric: str) -> Callable[[np.ndarray], float]:
 def graph_rows(data: Dataset, widths: list[int]) -> list[list[str]]:
     points, metric = data.train, data.metric
     recall_of = scorer(points, metric)
-    ours(points[:5000], metric), theirs(points[:5000], metric, widths[0])
+    ours(points[:5000], metric), theirs(points[:50_000], metric, widths[0])
     graph, seconds = timed(partial(ours, points, metric))
     rows = [[data.name, "Nearcube", f"{recall_of(graph):.3f}", markdown.figure(seconds), ""]]
     for width in widths:
@@ -81,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="an HDF5 set")
     widths = "pynndescent's n_neighbors, tried in order until one reaches the recall"
-    parser.add_argument("--widths", type=int, nargs="+", default=[11, 14, 17, 20, 25, 30, 40, 60], help=widths)
+    parser.add_argument("--widths", type=int, nargs="+", default=[*range(13, 20), 22, 25, 30, 40, 60], help=widths)
     parser.add_argument("--radius", type=float, help="also find near-duplicates at this distance")
     options = parser.parse_args()
     data = Dataset.read(options.file)

@@ -77,7 +77,9 @@ def _refile(
     return homes, costs
 
 
-def _nested_tables(segment: Segment, cubes: Cubes, held_out: NDArray[np.bool_]) -> tuple[list[Positions], Arrays]:
+def _nested_tables(
+    segment: Segment, cubes: Cubes, held_out: NDArray[np.bool_], spill: bool
+) -> tuple[list[Positions], Arrays]:
     copies, space = segment.arrays["copies"], segment.space
     filings = []
     for table in range(space.cube.tables):
@@ -89,7 +91,7 @@ def _nested_tables(segment: Segment, cubes: Cubes, held_out: NDArray[np.bool_]) 
         filings.append(filing)
     starts = np.cumsum([0] + [len(filing.means) for filing in filings], dtype=np.int32)
     homes = [filing.homes + start for filing, start in zip(filings, starts, strict=False)]
-    if len(filings) == 1:
+    if spill and len(filings) == 1:
         seconds, costs = _refile(copies, filing, _REACHES[-1], _ASIDE)
         limit = min(float(np.quantile(costs, _SPILLED, method="lower")), _DEAREST_SPILL)
         homes.append(np.where(costs < limit, seconds, np.int32(-1)))
@@ -112,11 +114,16 @@ def _plain_tables(segment: Segment, cubes: Cubes) -> tuple[list[Positions], Arra
     return homes, {"table_starts": starts, "cell_centres": centres}
 
 
-def file_points(segment: Segment, held_out: Positions) -> Segment:
-    """A full segment with cells added. Their means ignore `held_out`, which can then pose as unseen queries."""
+def file_points(segment: Segment, held_out: Positions, spill: bool = True) -> Segment:
+    """A full segment with cells added. Their means ignore `held_out`, which can then pose as unseen queries.
+
+    Without `spill`, no point gets a second cell in a table.
+    """
     space, cubes, is_held_out = segment.space, Cubes(segment.space), np.zeros(len(segment.rows), np.bool_)
     is_held_out[held_out] = True
-    tables, arrays = _nested_tables(segment, cubes, is_held_out) if space.cube.nested else _plain_tables(segment, cubes)
+    tables, arrays = (
+        _nested_tables(segment, cubes, is_held_out, spill) if space.cube.nested else _plain_tables(segment, cubes)
+    )
     homes = np.stack(tables, axis=1)
     places, starts = group_places(homes.ravel())
     sizes = np.diff(starts)

@@ -51,7 +51,7 @@ def _in_one_table(parts: tuple[Part, ...], checkpoint: Checkpoint) -> Part:
         centred, segment = segment, Segment.blank(space, len(segment.rows), np.zeros((1, space.dim), np.float32))
         segment.fill(0, centred.rows, centred.vectors)
     checkpoint()
-    return Part(file_points(segment, np.empty(0, np.int32)), len(segment.rows))
+    return Part(file_points(segment, np.empty(0, np.int32), spill=False), len(segment.rows))
 
 
 def _by_cell(part: Part) -> tuple[Positions, Positions]:
