@@ -6,7 +6,9 @@ RUN python3 -m venv /opt/nearcube
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY app app
-RUN /opt/nearcube/bin/pip install --no-cache-dir --constraint constraints.txt .
+# Such as "cluster".
+ARG EXTRAS=
+RUN /opt/nearcube/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --home-dir /cache --shell /usr/sbin/nologin nearcube \

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from nearcube.api.logs import start_logging
 from nearcube.cli.serve import DEFAULT_DATA, DataOption
 from nearcube.errors import UnavailableError
 
@@ -26,7 +27,7 @@ def node(
     from nearcube.cluster.node import running_node
     from nearcube.storage.folder import DataFolder
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging("text")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         suppress(KeyboardInterrupt),

@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from nearcube.cluster.collection import ShardedCollection
-from nearcube.cluster.layout import Layout, Place
+from nearcube.cluster.layout import Layout
 from nearcube.cluster.links import Link
-from nearcube.cluster.registry import find_registry
+from nearcube.cluster.registry import find_registry, host_links
 from nearcube.collection.catalog import no_such_collection
 from nearcube.collection.records import Settings
 from nearcube.errors import UnavailableError
@@ -30,7 +30,7 @@ class ClusterCatalog:
         self.ready = False
         self._default_shards = default_shards
         self._registry = Link("the list of collections", partial(find_registry, default_data.absolute()))
-        self._link = cache(self._new_link)
+        self._link = host_links(partial(self._registry.call, "start_host", patience=1))
         self._background = ThreadPoolExecutor(BACKGROUND_THREADS, "nearcube-background")
         self._collections: dict[str, ShardedCollection] = {}
         self._name, self._version = secrets.token_hex(8), ""
@@ -66,9 +66,6 @@ class ClusterCatalog:
         self._background.shutdown()
         if self._watcher.is_alive():
             self._watcher.join()
-
-    def _new_link(self, place: Place) -> Link:
-        return Link(str(place), partial(self._registry.call, "locate", place, patience=1))
 
     def _keep_watching(self) -> None:
         while not self._closed.is_set():

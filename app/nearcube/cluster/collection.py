@@ -11,7 +11,7 @@ from nearcube.cluster.duplicates import Groups, pairings, united
 from nearcube.cluster.layout import Layout, positions_by_shard, shard_of
 from nearcube.cluster.links import Link, call_each, results
 from nearcube.cluster.sharing import Shuttle, Turns
-from nearcube.collection.checks import check_batch, check_hit_count, check_reply_size
+from nearcube.collection.checks import BYTES_PER_NUMBER, check_batch, check_hit_count, check_reply_size
 from nearcube.collection.collection import QUICK_HITS, no_such_point
 from nearcube.collection.filters import Filter
 from nearcube.collection.metadata import Metadata
@@ -19,7 +19,7 @@ from nearcube.collection.records import Hits, HitTable, Include, Points, Search,
 from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
 from nearcube.index import Placement, check_vectors
 from nearcube.index.picture import Picture
-from nearcube.projection.inputs import stacked
+from nearcube.projection.inputs import SparseVectors, stacked
 
 # For each shard that is needed, the name of a method of `Collection` and its arguments.
 Requests = Mapping[int, tuple[Any, ...]]
@@ -52,7 +52,7 @@ class ShardedCollection:
         return placement
 
     def inspect(self, vector: Vectors | None, point_id: str | None, search: Search, points: int) -> Picture:
-        """Of one shard: the point's own, or else the first."""
+        """Of one shard, which is a fair sample of the whole: the one that holds the point, or else the first."""
         shard = 0 if point_id is None else shard_of(point_id, self._count)
         picture: Picture = self._read({shard: ("inspect", vector, point_id, search, points)})[0]
         return picture
@@ -185,4 +185,5 @@ class ShardedCollection:
 
 
 def _label_bytes(points: Points) -> int:
-    return sum(map(len, points.ids)) + sum(map(len, points.metadata or ()))
+    sparse = points.vectors.pairs.nbytes // 4 * BYTES_PER_NUMBER if isinstance(points.vectors, SparseVectors) else 0
+    return sparse + sum(map(len, points.ids)) + sum(map(len, points.metadata or ()))

@@ -5,10 +5,12 @@ repeated on its successor. Waits are counted in ticks, so a pause of this proces
 """
 
 import logging
+import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import ray
@@ -22,16 +24,20 @@ PATIENCE = 5
 START_PATIENCE = 600
 
 log = logging.getLogger(__name__)
+_pack = partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
 
 
 class Actor:
-    """What the actors share. A refusal travels as a value, because Ray would wrap and log an exception."""
+    """What the actors share. Requests and replies are plain pickles, which Ray passes on faster than objects.
+    A refusal travels as a reply, because Ray would wrap and log an exception."""
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, request: bytes) -> bytes:
+        method, *arguments = pickle.loads(request)
         try:
-            return getattr(self, method)(*arguments)
+            outcome = getattr(self, method)(*arguments)
         except NearcubeError as refusal:
-            return refusal
+            outcome = refusal
+        return _pack(outcome)
 
     @ray.method(concurrency_group="pings")
     def ping(self) -> None:
@@ -50,6 +56,7 @@ def lasting_actor(kind: type[Actor], name: str, threads: int, *arguments: Any, *
     with suppress(UnavailableError):
         return running_actor(name)
     options = {"num_cpus": 0, "max_concurrency": threads, "concurrency_groups": {"pings": 1}, **placement}
+    options["enable_task_events"] = False
     return ray.remote(**options)(kind).options(name=name, lifetime="detached", get_if_exists=True).remote(*arguments)
 
 
@@ -91,14 +98,14 @@ class Link:
 
     def _send(self, request: Sequence[Any]) -> _Sent:
         actor = self._actor
-        return _Sent() if actor is None else _Sent(actor, actor.call.remote(*request))
+        return _Sent() if actor is None else _Sent(actor, actor.call.remote(_pack(request)))
 
     def _persist(self, request: Sequence[Any], sent: _Sent, patience: int) -> Any:
         misses = 0
         while misses < patience:
             if sent.reply is not None:
                 try:
-                    return ray.get(sent.reply, timeout=TICK_SECONDS if self.is_up else 0)
+                    return pickle.loads(ray.get(sent.reply, timeout=TICK_SECONDS if self.is_up else 0))
                 except GetTimeoutError:
                     pass
                 except RayTaskError as fault:
@@ -133,8 +140,7 @@ def call_each(calls: Sequence[tuple[Link, Sequence[Any]]], patience: int = PATIE
     sent = [link._send(request) for link, request in calls]
     if all(call.reply is not None for call in sent):
         with suppress(RayError):
-            outcomes: list[Any] = ray.get([call.reply for call in sent], timeout=TICK_SECONDS)
-            return outcomes
+            return list(map(pickle.loads, ray.get([call.reply for call in sent], timeout=TICK_SECONDS)))
     with ThreadPoolExecutor(len(calls), "nearcube-retry") as threads:
         waits = [
             threads.submit(link._persist, ask, call, patience) for (link, ask), call in zip(calls, sent, strict=True)

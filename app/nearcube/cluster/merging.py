@@ -9,6 +9,7 @@ import numpy as np
 from nearcube.collection import metadata as documents
 from nearcube.collection.records import HitTable, Points
 from nearcube.index import Stats
+from nearcube.projection.inputs import stacked
 
 
 def plain_ids(ids: Sequence[bytes]) -> list[str]:
@@ -21,7 +22,7 @@ def joined(parts: Sequence[Points]) -> Points:
     return Points(
         list(chain(*ids)),
         None if metadata[0] is None else list(chain(*metadata)),
-        None if vectors[0] is None else np.concatenate(vectors),
+        None if vectors[0] is None else stacked(vectors),
     )
 
 

@@ -26,8 +26,16 @@ DATA_VARIABLE = "NEARCUBE_DATA"
 FRONT_LABEL = "nearcube-front"
 # Only requests and replies pass through it.
 OBJECT_STORE_BYTES = 1 << 30
-# Ray gives a node up after five failed checks.
-HEALTH_CHECKS = {"health_check_period_ms": 1000, "health_check_initial_delay_ms": 1000}
+RAY_SETTINGS = {
+    # Ray gives a node up after five failed checks.
+    "health_check_period_ms": 1000,
+    "health_check_initial_delay_ms": 1000,
+    # Both are only for the dashboard, and cost time in every call.
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    # Smaller requests and replies go straight to their receiver, and not through the object store.
+    "max_direct_call_object_size": 8 << 20,
+}
 
 
 @contextmanager
@@ -77,7 +85,7 @@ def running_node(data: Path | None, *, join: str = "", host: str = "", port: int
             labels={} if data else {FRONT_LABEL: "true"},
             gcs_address=head and f"{head[0]}:{head[1]}",
             gcs_server_port=port,
-            _system_config={} if head else HEALTH_CHECKS,
+            _system_config={} if head else RAY_SETTINGS,
         )
         try:
             yield node

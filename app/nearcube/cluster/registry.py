@@ -4,6 +4,7 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nearcube.cluster.host import Host
 from nearcube.cluster.layout import Layout, Place, Shard, spread
-from nearcube.cluster.links import Actor, Link, call_each, lasting_actor, results
+from nearcube.cluster.links import Actor, Link, call_each, lasting_actor, results, running_actor
 from nearcube.cluster.volumes import Volumes, data_folder, on_node
 from nearcube.collection.catalog import check_room, check_same, no_such_collection
 from nearcube.collection.records import Settings
@@ -48,6 +49,14 @@ def find_registry(default_data: Path) -> Any:
     return lasting_actor(Registry, "registry", REGISTRY_THREADS, default_data, resources=on_head)
 
 
+def host_links(start_host: Callable[[Place], None]) -> Callable[[Place], Link]:
+    def find(place: Place) -> Any:
+        start_host(place)
+        return running_actor(str(place))
+
+    return cache(lambda place: Link(str(place), partial(find, place)))
+
+
 class Registry(Actor):
     def __init__(self, default_data: Path) -> None:
         root = data_folder(default_data)
@@ -58,7 +67,7 @@ class Registry(Actor):
         except ValidationError:
             raise StorageError(f"{self._file} is damaged: restore it from a backup") from None
         self._volumes = Volumes(default_data)
-        self._link = cache(lambda place: Link(str(place), partial(self.locate, place)))
+        self._link = host_links(self.start_host)
         self._changing = threading.Lock()
         self._news = threading.Condition()
         self._version = secrets.token_hex(8)
@@ -79,13 +88,13 @@ class Registry(Actor):
         """How many hosts each volume of a live node may have."""
         return {volume: mount.slots for volume, mount in self._volumes.mounted(SURVEY_SECONDS).items()}
 
-    def locate(self, place: Place) -> Any:
-        """The host at a place, started if need be, and only ever beside its data."""
+    def start_host(self, place: Place) -> None:
+        """Start the host at a place unless it runs, and only ever beside its data."""
         mount = self._volumes.mounted(0).get(place.volume) or self._volumes.mounted(WATCH_SECONDS).get(place.volume)
         if mount is None:
             raise UnavailableError("no live node has that volume")
         folder, node = slot_folder(mount.root, place.slot), on_node(mount.node)
-        return lasting_actor(Host, str(place), HOST_THREADS, folder, scheduling_strategy=node)
+        lasting_actor(Host, str(place), HOST_THREADS, folder, scheduling_strategy=node)
 
     def create(self, name: str, settings: Settings, count: int | None, default_count: int | None) -> bool:
         with self._changing:

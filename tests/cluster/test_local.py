@@ -1,0 +1,145 @@
+"""`--ray local`. The API's own tests run against it too, with `pytest tests/api --shards 3`."""
+
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+from oracle import true_distances
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import pdist, squareform
+from serving import Server, ids_of, ok, refusal, run_nearcube, wait_until
+
+from nearcube.cluster.layout import shard_of
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tmp_path_factory.mktemp("local")
+
+
+@pytest.fixture(scope="module")
+def server(network, data):
+    with Server("--ray", "local", "--data", data) as running:
+        yield running
+
+
+def family(server):
+    parent = psutil.Process(server.process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def test_the_hash_of_an_id_never_changes():
+    assert [shard_of(point_id, 251) for point_id in ("a", "7", "é", "so-what")] == [150, 119, 93, 250]
+
+
+def test_shards_is_a_setting(create, client):
+    collection = create(2, shards=2)
+    assert (collection.describe()["shards"], create(2).describe()["shards"]) == (2, 1)
+    assert ok(client.put(collection.path, json={"dim": 2, "metric": "l2"}))["shards"] == 2
+    assert "shards 2, not 3" in refusal(client.put(collection.path, json={"dim": 2, "metric": "l2", "shards": 3}), 409)
+
+
+def test_ray_listens_on_loopback_only_and_nothing_reports_home(server, create):
+    create(1, shards=2).upsert("abcd", np.ones((4, 1)))
+    sockets = psutil.net_connections("inet")  # Of this namespace, which has another address to listen on.
+    assert len([each for each in sockets if each.status == psutil.CONN_LISTEN]) >= 6
+    addresses = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert not [process for process in family(server) if "dashboard.py" in " ".join(process.cmdline()[:3])]
+    # Any attempt to reach another address would have been counted as a packet without a route.
+    with open("/proc/thread-self/net/snmp") as counters:
+        names, values = (line.split() for line in counters if line.startswith("Ip:"))
+    assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
+
+
+def test_concurrent_searches_each_get_their_own_answer(create, rng):
+    collection, vectors, queries = create(8, "cosine", shards=2), rng.normal(size=(500, 8)), rng.normal(size=(200, 8))
+    collection.upsert(range(500), vectors)
+    queries[::10] = 0
+
+    def check(number):
+        body = {"vector": queries[number].tolist(), "k": 3 + number % 2, "recall": 1}
+        if not queries[number].any():
+            assert "zero" in refusal(collection.post("search", body))
+            return
+        nearest = np.argsort(true_distances(vectors, queries[number], "cosine"))[: body["k"]]
+        assert ids_of(ok(collection.post("search", body))["hits"]) == [str(row) for row in nearest]
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(check, range(len(queries))))
+
+
+@pytest.mark.parametrize("shards", [1, 2, 5, 6])
+def test_duplicates_are_found_across_shards(create, rng, shards):
+    collection, vectors = create(2, shards=shards), rng.uniform(0, 60, (1500, 2)).astype(np.float32)
+    collection.upsert(range(1500), vectors, [{"kept": n < 1200} for n in range(1500)])
+    _, labels = connected_components(squareform(pdist(vectors[:1200].astype(np.float64))) <= 1)
+    groups = (sorted(map(str, np.flatnonzero(labels == label))) for label in set(labels))
+    found = ok(collection.post("duplicates", {"radius": 1, "recall": 1, "filter": {"kept": True}}))["groups"]
+    assert found == sorted(group for group in groups if len(group) > 1)
+
+
+def test_the_consoles_picture_and_the_metrics_work(create, client):
+    collection = create(2, shards=2)
+    collection.upsert(range(40), np.arange(80).reshape(40, 2))
+    for point_id in range(4):
+        picture = ok(collection.post("inspect", {"id": point_id, "k": 3}))
+        assert len(picture["positions"]) == sum(shard_of(str(n), 2) == shard_of(str(point_id), 2) for n in range(40))
+        assert len(picture["probe"]["neighbors"]) == 3
+    assert f'nearcube_points{{collection="{collection.name}"}} 40' in client.get("/metrics").text
+
+
+def test_a_backup_restores_and_a_shard_without_its_files_is_never_empty(server, data, tmp_path):
+    kept, harmed = server.create(1, name="kept", shards=2), server.create(1, name="harmed", shards=2)
+    for collection in (kept, harmed):
+        collection.upsert(range(50), np.arange(50)[:, None], [{"n": n} for n in range(50)])
+    points = kept.list_all()
+    assert run_nearcube("backup", tmp_path / "backup.zip", "--data", data).returncode == 0
+
+    processes = family(server)
+    hosts = [process for process in processes if process.cmdline()[0].startswith("ray::Host")]
+    server.stop(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, hosts)), "the shards to end with the server")
+    for process in filter(is_running, processes):  # Ray's idle agents would linger for a minute.
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    shutil.rmtree(data)
+    assert run_nearcube("restore", tmp_path / "backup.zip", "--data", data).returncode == 0
+    assert "--ray" in run_nearcube("serve", "--port", 0, "--data", data).stderr
+    shutil.rmtree(next(data.glob("shards/1/collections/harmed.*")))
+    server.start()
+
+    assert kept.list_all() == points
+    assert "not on its volume" in refusal(harmed.post("search", {"vector": [0]}), 503)
+    batch = {"points": [{"id": n, "vector": [0]} for n in range(50)]}
+    assert "partly applied (1 of its 2 shards" in refusal(harmed.post("points", batch), 503)
+    for collection in (kept, harmed):
+        ok(server.client.delete(collection.path))
+    assert not list(data.rglob("points.db"))
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["serve", "--port", 0, "--ray", "local", "--memory"], "does not go with --memory"),
+        (["serve", "--port", 0, "--shards", 2], "needs --ray"),
+        (["serve", "--port", 0, "--ray", "ray://127.0.0.1:10001"], "HOST:PORT"),
+        (["node", "--join", "127.0.0.1:1"], "no Ray head answers"),
+        (["node"], "set RAY_AUTH_TOKEN"),
+    ],
+)
+def test_a_bad_start_is_explained(network, tmp_path, arguments, cause):
+    result = run_nearcube(*arguments, "--data", tmp_path, env={"HOME": str(tmp_path)})
+    assert result.returncode == 1
+    assert cause in result.stderr
