@@ -61,3 +61,10 @@ def machine(bridge: str, address: str) -> Iterator[tuple[str, ...]]:
         yield inside
     finally:
         os.close(handle)
+
+
+def tried_to_leave(pid: int) -> bool:
+    """Whether anything in this process's namespace has aimed at an IPv4 address to which there is no route."""
+    with open(f"/proc/{pid}/net/snmp") as counters:
+        names, values = (line.split() for line in counters if line.startswith("Ip:"))
+    return values[names.index("OutNoRoutes")] != "0"

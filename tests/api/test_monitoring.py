@@ -65,6 +65,8 @@ def test_replies_and_log_lines_share_request_ids(watched):
 @pytest.mark.parametrize("cube", [None, {"dims": 4, "epsilon": 0.125, "nested": False}])
 def test_inspection_shows_the_buckets_that_a_search_opens(create, rng, cube):
     songs, vectors = create(4, cube=cube), rng.standard_normal((20_000, 4))
+    if songs.describe()["shards"] > 1:
+        pytest.skip("this reads the picture of one index, and each shard has its own")
     songs.upsert(range(20_000), vectors, [{"n": n} for n in range(20_000)])
     songs.settle()
     search = {"id": 5, "k": 5, "recall": 0.9}

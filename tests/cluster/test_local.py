@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 from serving import Server, ids_of, ok, refusal, run_nearcube, wait_until
 
+from benchmarks.networks import tried_to_leave
 from nearcube.cluster.layout import shard_of
 
 
@@ -50,10 +51,7 @@ def test_ray_listens_on_loopback_only_and_nothing_reports_home(server, create):
     addresses = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert not [process for process in family(server) if "dashboard.py" in " ".join(process.cmdline()[:3])]
-    # Any attempt to reach another address would have been counted as a packet without a route.
-    with open("/proc/thread-self/net/snmp") as counters:
-        names, values = (line.split() for line in counters if line.startswith("Ip:"))
-    assert dict(zip(names, values, strict=True))["OutNoRoutes"] == "0"
+    assert not tried_to_leave(server.process.pid)
 
 
 def test_concurrent_searches_each_get_their_own_answer(create, rng):

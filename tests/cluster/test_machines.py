@@ -13,7 +13,7 @@ import psutil
 import pytest
 from serving import NEARCUBE, Remote, Server, clean_environment, ids_of, ok, refusal, run_nearcube, wait_until
 
-from benchmarks.networks import machine
+from benchmarks.networks import machine, tried_to_leave
 from nearcube.cluster.layout import shard_of
 
 HEAD = "10.77.0.2"
@@ -135,4 +135,5 @@ def test_killing_an_actor_and_then_a_node_loses_no_acknowledged_write(cluster):
     assert acknowledged.items() <= stored.items()
     assert sorted(ids_of(collection.search([0, 0], k=2))) == ["0-0-0", "1-0-0"]
     assert collection.count() == len(stored)
+    assert not any(tried_to_leave(each.process.pid) for each in (cluster.head, cluster.worker, cluster.front))
     assert cluster.other.stop(signal.SIGTERM) == 0

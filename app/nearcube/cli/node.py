@@ -2,7 +2,7 @@
 
 import logging
 import signal
-import time
+import threading
 from contextlib import closing, suppress
 from typing import Annotated
 
@@ -10,7 +10,6 @@ from typer import Option
 
 from nearcube.api.logs import start_logging
 from nearcube.cli.serve import DEFAULT_DATA, DataOption
-from nearcube.errors import UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ def node(
     data: DataOption = DEFAULT_DATA,
 ) -> None:
     """Run a Ray node that keeps shards in its data folder. Every node needs the same RAY_AUTH_TOKEN."""
-    from nearcube.cluster.node import running_node
+    from nearcube.cluster.node import running_node, watch_over
     from nearcube.storage.folder import DataFolder
 
     start_logging("text")
@@ -35,6 +34,4 @@ def node(
         running_node(data, join=join, host=address, port=ray_port) as running,
     ):
         log.info("Ready as a node of the cluster at %s", running.gcs_address)
-        while not (dead := running.dead_processes()):
-            time.sleep(0.5)
-        raise UnavailableError(f"Ray's {dead[0][0]} has stopped, perhaps because the head has: start this node again")
+        watch_over(running, threading.Event())

@@ -10,6 +10,7 @@ import os
 import secrets
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import InvalidInputError, UnavailableError
 from nearcube.extras import needs_extra
 from nearcube.storage.volume import volume_name
+
+log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 DATA_VARIABLE = "NEARCUBE_DATA"
@@ -58,11 +61,29 @@ def on_ray(address: str, data: Path, default_shards: int | None) -> Iterator[Any
             _node_ip_address=node.node_ip_address,
             _temp_dir=node.temp_dir,
         )
+        closed = threading.Event()
+        threading.Thread(target=_end_with, args=[node, closed], name="nearcube-node", daemon=True).start()
         try:
             with closing(ClusterCatalog(data, default_shards)) as catalog:
                 yield catalog
         finally:
+            closed.set()
             ray.shutdown()
+
+
+def watch_over(node: Any, closed: threading.Event) -> None:
+    """Return once `closed` is set, or raise once the node has stopped."""
+    while not closed.wait(0.5):
+        if dead := node.dead_processes():
+            raise UnavailableError(f"Ray's {dead[0][0]} has stopped, perhaps because the head has: start again")
+
+
+def _end_with(node: Any, closed: threading.Event) -> None:
+    try:
+        watch_over(node, closed)
+    except UnavailableError as error:
+        log.error("%s", error)
+        os._exit(1)  # A driver cannot rejoin, and an orderly end would wait for Ray. It holds no data.
 
 
 @contextmanager
@@ -72,9 +93,9 @@ def running_node(data: Path | None, *, join: str = "", host: str = "", port: int
     head = _head_address(join) if join else None
     own = _address_towards(head) if head and not host else _resolve(host or LOOPBACK)
     os.environ.update(RAY_AUTH_MODE="token", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
-    if ipaddress.ip_address(own).is_loopback:
-        # Whatever its name says, this is what stops Ray from swapping loopback for an outward address.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    # Whatever its name says, this stops Ray from aiming at a public address to find its own, and from swapping
+    # loopback for what it finds. Every node here is told its address.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     if data is not None:
         volume_name(data)
         os.environ[DATA_VARIABLE] = str(data.absolute())
