@@ -77,7 +77,7 @@ def nearcube_server(options: Sequence[str] = ()) -> Iterator[str]:
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "nearcube", "serve", "--port", port, "--data", folder, *options]
-        with running(command, lambda: call("GET", f"{url}/readyz"), NEARCUBE_API_KEY=""):
+        with running(command, lambda: call("GET", f"{url}/readyz"), NEARCUBE_API_KEY="", NEARCUBE_WORKERS="1"):
             yield url
 
 

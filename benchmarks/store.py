@@ -45,9 +45,10 @@ class Store:
         self.tags = self.rng.permutation(len(data.train)) % 1000
 
     @contextmanager
-    def serving(self) -> Iterator[float]:
+    def serving(self, workers: int = 1) -> Iterator[float]:
         """Run the server, and give the seconds from launching it until it was ready."""
         command = [sys.executable, "-m", "nearcube", "serve", "--port", self.port, "--data", self.folder]
+        command += ["--workers", workers]
         start = time.perf_counter()
         with running(command, lambda: call("GET", f"{self.server}/readyz"), NEARCUBE_API_KEY="") as process:
             self.process = psutil.Process(process.pid)

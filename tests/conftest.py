@@ -12,6 +12,13 @@ from benchmarks.networks import NoNetworkError, own_network  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--shards", type=int, help="run the shared server on Ray, with this many shards a collection")
+    parser.addoption("--workers", type=int, default=1, help="run the shared server with this many workers")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Tests that do not use the shared server would only repeat the plain run."""
+    if config.getoption("--workers") > 1 or config.getoption("--shards"):
+        items[:] = [item for item in items if "server" in item.fixturenames]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,9 +34,10 @@ def cluster_options(request):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, cluster_options):
+def server(request, tmp_path_factory, cluster_options):
     """One durable, keyless server for every test that does not need its own."""
-    with Server("--data", tmp_path_factory.mktemp("shared"), *cluster_options) as running:
+    workers = request.config.getoption("--workers")
+    with Server("--data", tmp_path_factory.mktemp("shared"), *cluster_options, workers=workers) as running:
         yield running
 
 

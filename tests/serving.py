@@ -20,7 +20,8 @@ NEARCUBE = [sys.executable, "-m", "nearcube"]
 
 
 def clean_environment(extra=None):
-    return {key: value for key, value in os.environ.items() if not key.startswith("NEARCUBE_")} | (extra or {})
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("NEARCUBE_")}
+    return kept | {"NEARCUBE_WORKERS": "1"} | (extra or {})
 
 
 def run_nearcube(*arguments, env=None):
@@ -39,13 +40,16 @@ def wait_until(condition, what):
 class Server:
     """`nearcube serve` on a free port, ready once constructed. `client` is an httpx.Client aimed at it."""
 
-    def __init__(self, *arguments, env=None, key=None, launcher=()):
+    def __init__(self, *arguments, env=None, key=None, launcher=(), workers=1):
         self._command = [*launcher, *NEARCUBE, "serve", "--port", "0", *map(str, arguments)]
-        self._environment = clean_environment((env or {}) | ({"NEARCUBE_API_KEY": key} if key else {}))
+        settings = {"NEARCUBE_WORKERS": str(workers)} | ({"NEARCUBE_API_KEY": key} if key else {})
+        self._environment = clean_environment((env or {}) | settings)
         self._logs = tempfile.TemporaryDirectory()
         self._log = Path(self._logs.name, "log")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.client = httpx.Client(headers=headers, timeout=PATIENCE, trust_env=False)
+        # A connection for each request sends each to another worker than the last.
+        limits = httpx.Limits(max_keepalive_connections=20 if workers == 1 else 0)
+        self.client = httpx.Client(headers=headers, timeout=PATIENCE, trust_env=False, limits=limits)
         self.start()
 
     def start(self):

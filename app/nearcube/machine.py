@@ -2,9 +2,22 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+MOST_DEFAULT_WORKERS = 16
+# A worker needs a fraction of this, and the rest is left for the index.
+BYTES_PER_DEFAULT_WORKER = 1 << 30
+
+
+def default_workers(root: Path = Path("/")) -> int:
+    """One for each core, as far as the memory allows. Of two cores, one is left for merges, batches and clients."""
+    cores = usable_cores(root)
+    if sys.platform != "linux" or cores <= 2:
+        return 1
+    return max(1, int(min(cores, MOST_DEFAULT_WORKERS, memory_limit(root) / BYTES_PER_DEFAULT_WORKER)))
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -10,6 +10,8 @@ from serving import ok, refusal
 from nearcube.api import limits
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
+from nearcube.api.monitor import Monitor
+from nearcube.api.reports import Reporter
 from nearcube.collection.catalog import Catalog
 from nearcube.collection.records import Settings
 
@@ -26,7 +28,7 @@ def catalog():
 
 def run(catalog, scenario):
     async def main():
-        transport = httpx.ASGITransport(create_app(catalog, Access()))
+        transport = httpx.ASGITransport(create_app(Reporter(Monitor(log_all=False), catalog), Access()))
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             await scenario(client)
 

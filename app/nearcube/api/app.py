@@ -12,8 +12,8 @@ from starlette.types import ASGIApp
 
 from nearcube.api.access import Access
 from nearcube.api.errors import error_response
-from nearcube.api.gateway import Gateway, HotRoute
-from nearcube.api.monitor import Monitor
+from nearcube.api.gateway import Gateway, HotRoute, Load
+from nearcube.api.reports import Reporter
 from nearcube.api.routes import (
     collections,
     console,
@@ -25,7 +25,6 @@ from nearcube.api.routes import (
     projections,
     search,
 )
-from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import NearcubeError
 
 ROUTERS = [
@@ -44,7 +43,7 @@ HOT_ROUTES: dict[str, HotRoute] = {
 }
 
 
-def create_app(catalog: AnyCatalog, access: Access, monitor: Monitor) -> ASGIApp:
+def create_app(reporter: Reporter, access: Access, load: Load | None = None) -> ASGIApp:
     """The service. It answers 503 until somebody has called `catalog.load`."""
     app = FastAPIOffline(
         title="Nearcube",
@@ -56,7 +55,7 @@ def create_app(catalog: AnyCatalog, access: Access, monitor: Monitor) -> ASGIApp
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.catalog, app.state.monitor = catalog, monitor
+    app.state.catalog, app.state.reporter = reporter.catalog, reporter
     # The gateway checks the key. This only tells the OpenAPI document about it.
     bearer = Security(HTTPBearer(auto_error=False, description="The API key, if the server has one."))
     for router in ROUTERS:
@@ -65,7 +64,7 @@ def create_app(catalog: AnyCatalog, access: Access, monitor: Monitor) -> ASGIApp
     app.include_router(console.router)
     for kind in (HTTPException, RequestValidationError, ValidationError, NearcubeError, Exception):
         app.add_exception_handler(kind, _on_error)
-    return Gateway(app, catalog, access, HOT_ROUTES, monitor)
+    return Gateway(app, reporter.catalog, access, HOT_ROUTES, reporter.monitor, load or Load())
 
 
 async def _on_error(request: Request, error: Exception) -> Response:

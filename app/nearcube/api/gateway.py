@@ -27,11 +27,11 @@ _PREFIX = f"{COLLECTIONS}/"
 _BUSY = "the server is overloaded; try again shortly"
 
 
-class _Load:
-    """The requests in progress, and the bytes of their bodies and replies."""
+class Load:
+    """This worker's requests in progress, and the bytes of bodies and replies that each worker holds."""
 
-    requests = 0
-    size = 0
+    def __init__(self, sizes: Any = None, worker: int = 0) -> None:
+        self.requests, self.sizes, self.worker = 0, sizes or [0], worker
 
 
 class _Exchange:
@@ -39,7 +39,7 @@ class _Exchange:
 
     __slots__ = ("_body", "_load", "_receive", "_send", "_size", "_start", "label", "status")
 
-    def __init__(self, load: _Load, receive: Receive, send: Send, label: tuple[bytes, bytes]) -> None:
+    def __init__(self, load: Load, receive: Receive, send: Send, label: tuple[bytes, bytes]) -> None:
         self._load = load
         self._receive = receive
         self._send = send
@@ -100,14 +100,15 @@ class _Exchange:
 
     def close(self) -> None:
         self._load.requests -= 1
-        self._load.size -= self._size
+        self._load.sizes[self._load.worker] -= self._size
 
     def _hold(self, size: int) -> bool:
         """Count bytes against the load, and say whether there is room for them."""
         self._size += size
-        self._load.size += size
+        load = self._load
+        load.sizes[load.worker] += size
         # Small requests go on being served, as their number bounds them; so does a large one that is alone.
-        return self._size <= PIECE_BYTES // 2 or self._load.size <= max(limits.MAX_BYTES_IN_FLIGHT, self._size)
+        return self._size <= PIECE_BYTES // 2 or sum(load.sizes) <= max(limits.MAX_BYTES_IN_FLIGHT, self._size)
 
 
 class Gateway:
@@ -115,14 +116,20 @@ class Gateway:
     which are then called directly: FastAPI's routing would take several times as long as a search."""
 
     def __init__(
-        self, app: ASGIApp, catalog: AnyCatalog, access: Access, hot: Mapping[str, HotRoute], monitor: Monitor
+        self,
+        app: ASGIApp,
+        catalog: AnyCatalog,
+        access: Access,
+        hot: Mapping[str, HotRoute],
+        monitor: Monitor,
+        load: Load,
     ) -> None:
         self._app = app
         self._catalog = catalog
         self._access = access
         self._hot = hot
         self._monitor = monitor
-        self._load = _Load()
+        self._load = load
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

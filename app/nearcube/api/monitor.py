@@ -34,8 +34,9 @@ class Tally:
     searches: dict[str, Histogram] = field(default_factory=dict)
 
     def add(self, other: "Tally") -> "Tally":
-        self.requests |= {key: added(self.requests.get(key), counts) for key, counts in other.requests.items()}
-        self.searches |= {key: added(self.searches.get(key), counts) for key, counts in other.searches.items()}
+        requests, searches = other.requests.copy(), other.searches.copy()  # The event loop may be adding to them.
+        self.requests |= {key: added(self.requests.get(key), counts) for key, counts in requests.items()}
+        self.searches |= {key: added(self.searches.get(key), counts) for key, counts in searches.items()}
         return self
 
 

@@ -6,38 +6,70 @@ import logging
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import uvicorn
 
 from nearcube import process
 from nearcube.api.access import Access
 from nearcube.api.app import create_app
+from nearcube.api.gateway import Load
+from nearcube.api.listener import BACKLOG, url_of
 from nearcube.api.monitor import Monitor
 from nearcube.api.protocol import ShortCutProtocol
+from nearcube.api.reports import Reporter
 from nearcube.collection.interface import AnyCatalog
-from nearcube.errors import NearcubeError
 
-BACKLOG = 2048
 SHUTDOWN_SECONDS = 60
 KEEP_ALIVE_SECONDS = 75
 
 log = logging.getLogger(__name__)
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        raise NearcubeError(f"cannot listen on {host} port {port}: {error.strerror}") from error
+class DealtServer(uvicorn.Server):
+    """Its socket is a line from the supervisor, on which connections arrive already accepted."""
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        loop, arriving = asyncio.get_running_loop(), set()
+        protocol = partial(ShortCutProtocol, self.config, self.server_state, self.lifespan.state)
+
+        def take(line: socket.socket) -> None:
+            for descriptor in socket.recv_fds(line, 1, 1)[1]:
+                task = loop.create_task(loop.connect_accepted_socket(protocol, socket.socket(fileno=descriptor)))
+                arriving.add(task)
+                task.add_done_callback(arriving.discard)
+
+        for line in sockets or ():
+            loop.add_reader(line.fileno(), take, line)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for line in sockets or ():
+            asyncio.get_running_loop().remove_reader(line.fileno())
+        await super().shutdown(sockets)
 
 
 def run(listener: socket.socket, catalog: AnyCatalog, access: Access, *, access_log: bool) -> None:
+    """Be the whole server."""
+    reporter = Reporter(Monitor(log_all=access_log), catalog)
+    serve(uvicorn.Server, listener, reporter, access, Load(), partial(log.info, "Ready at %s", url_of(listener)))
+
+
+def serve(
+    kind: type[uvicorn.Server],
+    source: socket.socket,
+    reporter: Reporter,
+    access: Access,
+    load: Load,
+    on_loaded: Callable[[], None],
+) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish the requests in flight. Probes are answered while the data loads."""
+    catalog = reporter.catalog
     process.tune()
     config = uvicorn.Config(
-        create_app(catalog, access, Monitor(log_all=access_log)),
+        create_app(reporter, access, load),
         workers=1,
         http=ShortCutProtocol,
         ws="none",
@@ -52,12 +84,10 @@ def run(listener: socket.socket, catalog: AnyCatalog, access: Access, *, access_
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
-    server = uvicorn.Server(config)
+    server = kind(config)
     failures: list[Exception] = []
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def load() -> None:
+    def load_data() -> None:
         try:
             catalog.load(lambda: log.info("Compiling the search kernels for this CPU; later starts skip this"))
         except Exception as error:
@@ -65,14 +95,14 @@ def run(listener: socket.socket, catalog: AnyCatalog, access: Access, *, access_
             server.should_exit = True
             return
         gc.freeze()  # Otherwise every full collection walks all that the imports made, and stalls the searches.
-        log.info("Ready at %s", url)
+        on_loaded()
 
     # uvicorn raises the signal again once it has stopped, which would end the process before the files are closed.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
-    threading.Thread(target=load, name="nearcube-loader", daemon=True).start()
+    threading.Thread(target=load_data, name="nearcube-loader", daemon=True).start()
     with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
         runner.get_loop().set_default_executor(ThreadPoolExecutor(catalog.request_threads, "nearcube-request"))
-        runner.run(server.serve([listener]))
+        runner.run(server.serve([source]))
     if failures:
         raise failures[0]

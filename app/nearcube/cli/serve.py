@@ -1,6 +1,7 @@
 """`nearcube serve`."""
 
 import logging
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from typer import Option
 from nearcube.api.logs import LogFormat, start_logging
 from nearcube.collection.limits import MAX_SHARDS
 from nearcube.errors import InvalidInputError
+from nearcube.machine import default_workers
 from nearcube.settings import is_loopback
 
 DEFAULT_DATA = Path("nearcube-data")
@@ -36,6 +38,9 @@ def serve(
     log_format: Annotated[
         LogFormat, Option(envvar="NEARCUBE_LOG_FORMAT", help="auto is text in a terminal, and JSON elsewhere.")
     ] = "auto",
+    workers: Annotated[
+        int | None, Option(envvar="NEARCUBE_WORKERS", min=1, max=256, help="Processes; by default, to suit the cores.")
+    ] = None,
     ray: Annotated[
         str, Option(envvar="NEARCUBE_RAY", help="Serve a Ray cluster: its head's HOST:PORT, or local to start one.")
     ] = "",
@@ -46,6 +51,7 @@ def serve(
 ) -> None:
     """Start the service."""
     from nearcube.api.access import Access
+    from nearcube.api.listener import listen
 
     api_key, read_key = api_key.strip(), read_key.strip()
     if not api_key and not (make_key and not memory):
@@ -61,6 +67,11 @@ def serve(
         raise InvalidInputError("shards are kept in data folders, so --ray does not go with --memory")
     if shards and not ray:
         raise InvalidInputError("--shards needs --ray")
+    workers = workers or (1 if memory or ray else default_workers())
+    if workers > 1 and (memory or ray):
+        raise InvalidInputError(f"{'--memory' if memory else '--ray'} runs one worker: leave out --workers")
+    if workers > 1 and sys.platform != "linux":
+        raise InvalidInputError("more than one worker needs Linux: leave out --workers, or run the container")
 
     from nearcube.storage.folder import DataFolder
     from nearcube.storage.volume import is_volume
@@ -78,13 +89,20 @@ def serve(
         api_key, key_file = folder.lasting_key()
         log.info("The API key is in %s", key_file)
 
+    access = Access(api_key.encode() or None, read_key.encode() or None)
+    listener = listen(host, port)
+    if folder and workers > 1:
+        from nearcube.api.supervisor import Supervisor
+        from nearcube.api.worker import Options
+
+        with closing(folder):
+            return Supervisor(listener, folder.root, workers, Options(access, access_log, log_format)).run()
+
     from nearcube.api import server
     from nearcube.cluster.node import on_ray
     from nearcube.collection.catalog import Catalog
     from nearcube.collection.interface import AnyCatalog
 
-    access = Access(api_key.encode() or None, read_key.encode() or None)
     with ExitStack() as stack:
-        listener = server.listen(host, port)
         catalog: AnyCatalog = stack.enter_context(on_ray(ray, data, shards) if ray else closing(Catalog(folder)))
         server.run(listener, catalog, access, access_log=access_log)

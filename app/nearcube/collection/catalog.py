@@ -98,7 +98,8 @@ class Catalog:
         try:
             self._reopen(name)
         except (StorageError, NotFoundError) as error:
-            log.error("Collection %s is out of service: %s", name, error)
+            if self._homes[name].exists():  # Otherwise another worker has just deleted it.
+                log.error("Collection %s is out of service: %s", name, error)
 
     def _reopen(self, name: str) -> None:
         self._open[name] = self._collection_in(self._homes[name])

@@ -3,20 +3,20 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from statistics import fmean
 from typing import Any
 
-from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
 from nearcube.api.monitor import EDGES, Histogram, Tally, added
-from nearcube.api.routing import TheCatalog, new_router
-from nearcube.errors import NearcubeError
+from nearcube.api.reports import Report, Reporter
+from nearcube.api.routing import new_router
 
 router = new_router("monitoring")
 
@@ -26,30 +26,40 @@ _GAUGES: dict[str, tuple[str, Callable[[dict[str, Any]], float | None]]] = {
     "indexing": ("1 while background work is pending.", lambda state: state["indexing"]),
     "unfiled_points": ("Points that are scanned because they are not in cells yet.", lambda s: s["index"].unfiled),
     "segments": ("Segments that each search visits.", lambda state: state["index"].segments),
-    "measured_recall": ("Mean recall of recently audited searches.", lambda state: state["index"].measured_recall),
 }
 
 
 @dataclass
 class _Collector:
-    tally: Tally
-    # None for a collection that is out of service.
-    states: dict[str, dict[str, Any] | None]
+    reports: list[Report]
 
     def collect(self) -> Iterator[Metric]:
+        tally, states = Tally(), self.reports[0].states
+        for report in self.reports:
+            tally.add(report.tally)
         requests = CounterMetricFamily("nearcube_requests", "Replies sent.", labels=["route", "status"])
         latencies: dict[str, Histogram] = {}
-        for (route, status), counts in sorted(self.tally.requests.items()):
+        for (route, status), counts in sorted(tally.requests.items()):
             requests.add_metric([route, str(status)], sum(counts[:-1]))
             latencies[route] = added(latencies.get(route), counts)
         yield requests
         yield _histograms("nearcube_request_seconds", "From a request's head to its reply.", "route", latencies)
-        searches = {name: counts for name, counts in self.tally.searches.items() if name in self.states}
+        searches = {name: counts for name, counts in tally.searches.items() if name in states}
         yield _histograms("nearcube_search_seconds", "The same, for successful searches.", "collection", searches)
-        yield _gauge("collection_up", "0 while out of service.", {n: bool(s) for n, s in self.states.items()})
+        yield _gauge("collection_up", "0 while out of service.", {n: bool(s) for n, s in states.items()})
         for gauge, (meaning, read) in _GAUGES.items():
-            yield _gauge(gauge, meaning, {name: read(state) for name, state in self.states.items() if state})
-        yield from PROCESS_COLLECTOR.collect()
+            yield _gauge(gauge, meaning, {name: read(state) for name, state in states.items() if state})
+        recalls = {name: self._measured_recall(name) for name in states}
+        yield _gauge("measured_recall", "Mean recall of recently audited searches.", recalls)
+        for first, *others in zip(*(report.process for report in self.reports if report.process), strict=False):
+            first.samples += [sample for family in others for sample in family.samples]
+            yield first
+
+    def _measured_recall(self, name: str) -> float | None:
+        """Each worker audits the searches that it answers."""
+        audits = [state["index"] for report in self.reports if (state := report.states.get(name))]
+        audits = [audit for audit in audits if audit.measured_recall is not None]
+        return fmean([a.measured_recall for a in audits], [a.audited_queries for a in audits]) if audits else None
 
 
 def _histograms(name: str, meaning: str, label: str, series: dict[str, Histogram]) -> Metric:
@@ -68,15 +78,8 @@ def _gauge(name: str, meaning: str, values: dict[str, float | None]) -> Metric:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def read_metrics(request: Request, catalog: TheCatalog) -> PlainTextResponse:
+async def read_metrics(request: Request) -> PlainTextResponse:
     """Requests, latency, points, pending work and measured recall, in Prometheus's text format."""
-    tally = Tally().add(request.app.state.monitor.tally)  # A copy, which holds still for the thread.
-
-    def render() -> bytes:
-        states: dict[str, dict[str, Any] | None] = dict.fromkeys(catalog.names())
-        for name in states:
-            with suppress(NearcubeError):
-                states[name] = catalog.get(name).describe()
-        return generate_latest(_Collector(tally, states))
-
-    return PlainTextResponse(await asyncio.to_thread(render), media_type="text/plain; version=0.0.4")
+    reporter: Reporter = request.app.state.reporter
+    page = await asyncio.to_thread(lambda: generate_latest(_Collector(reporter.gather())))
+    return PlainTextResponse(page, media_type="text/plain; version=0.0.4")
