@@ -80,16 +80,16 @@ def minilm(scratch: Path) -> Split:
 
 
 def mpnet(scratch: Path) -> Split:
-    """Every second WordNet definition, if it has at most 15 tokens, embedded by all-mpnet-base-v2 in bfloat16."""
+    """Every second WordNet definition, if it has at most 15 tokens, embedded by all-mpnet-base-v2."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
     name = "sentence-transformers/all-mpnet-base-v2"
-    network = AutoModel.from_pretrained(name, dtype=torch.bfloat16).eval()
+    network = AutoModel.from_pretrained(name).eval()
 
     @torch.inference_mode()
     def model(ids: np.ndarray) -> np.ndarray:
-        return network(torch.from_numpy(ids)).last_hidden_state.float().numpy()
+        return network(torch.from_numpy(ids)).last_hidden_state.numpy()
 
     tokens = AutoTokenizer.from_pretrained(name)(wordnet_definitions(scratch)[::2])["input_ids"]
     return split(embed([text for text in tokens if len(text) <= 15], 768, model))
