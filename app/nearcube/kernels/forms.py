@@ -28,6 +28,8 @@ PRODUCT_OFFSET = 128 if FORM == "avx512" else 0
 TILE_GROUPS, TILE_ROWS = 2, 8
 
 _BYTES, _WORDS, _INTS = ir.VectorType(I8, LINE), ir.VectorType(I16, LINE // 2), ir.VectorType(I32, LANES)
+# For each 8-bit mask, the numbers of its set bits, padded to 8.
+_SET_LANES = b"".join(bytes(lane for lane in range(8) if bits >> lane & 1).ljust(8, b"\0") for bits in range(256))
 
 
 def _filled(kind: Any, value: int) -> Any:
@@ -187,6 +189,16 @@ def store_chosen(_: Any, start: Any, offset: Any, lanes: Any, mask: Any) -> Any:
             whole = builder.bitcast(values, _INTS)
             packed = call(builder, "llvm.x86.avx512.mask.compress.v16i32", _INTS, whole, whole, bits)
             write(builder, start, offset, packed)
+        elif FORM == "avx2":
+            # A table says how to permute each half, since a loop over the bits would mispredict.
+            orders = builder.bitcast(context.insert_const_bytes(builder.module, _SET_LANES), I8.as_pointer())
+            whole, half = builder.bitcast(values, _INTS), ir.VectorType(I32, 8)
+            for first in (0, 8):
+                bits = builder.and_(builder.lshr(mask, I64(first)), I64(255))
+                order = builder.zext(read(builder, orders, builder.shl(bits, I64(3)), ir.VectorType(I8, 8)), half)
+                lanes = shuffle(builder, whole, range(first, first + 8))
+                write(builder, start, offset, call(builder, "llvm.x86.avx2.permd", half, lanes, order))
+                offset = builder.add(offset, builder.ctpop(bits))
         else:
             left = cgutils.alloca_once_value(builder, mask)
             with cgutils.for_range(builder, builder.ctpop(mask)) as loop:
