@@ -28,8 +28,9 @@ def test_byte_products_match_numpy():
         forms.multiply_strip(pointer(panel), pointer(rows), pointer(positions), 128, 128, pointer(strip))
         return forms.byte_product(pointer(rows[1]), pointer(rows[0]), 128)
 
-    rows = np.random.default_rng(0).integers(-127, 128, (64, 128), np.int8)
-    rows[0], rows[1] = -127, 127
+    # As in a copy, the sizes of two neighbours add up to 128 at most.
+    rows = np.random.default_rng(0).integers(-64, 65, (64, 128), np.int8)
+    rows[0], rows[1], rows[3], rows[4] = np.tile([-127, -1], 64), np.tile([1, 127], 64), 64, -64
     panel = rows.view(np.int32).reshape(4, 16, 32).transpose(0, 2, 1).copy().view(np.int8)
     positions, tile, strip = np.int32([0, 1, 9, 9, 63, 5, 4, 3]), np.empty((8, 32), np.int32), np.empty(64, np.int32)
     expected = rows.astype(int) @ (rows.astype(int).T + forms.PRODUCT_OFFSET)
@@ -59,7 +60,7 @@ def test_chosen_lanes_are_packed():
     def choose(values, mask, out):
         forms.store_chosen(pointer(out), 1, load(pointer(values), 0), mask)
 
-    for mask in (0, 1, 0x8000, 0xA5C3, 0xFFFF):
+    for mask in range(0, 0x10000, 0xFF):
         choose(np.arange(16, dtype=np.float32), mask, out := np.full(17, -1, np.float32))
         assert out[: 1 + mask.bit_count()].tolist() == [-1] + [lane for lane in range(16) if mask >> lane & 1]
 

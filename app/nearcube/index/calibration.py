@@ -23,7 +23,7 @@ _MAX_STEPS = 48
 _TRUSTED_ENOUGH = 0.997
 _WORK_SAMPLE = 16
 # Steps this cheap are always taken: they cost about as much as the call, and help queries unlike the sample.
-_FREE_WORK = 50_000
+_FREE_WORK = 36_000
 # Standard errors that make a scan exact for any practical purpose, and faster than a proven bound.
 SURE_MARGIN = 5.0
 _MARGIN, _MARGIN_GROWTH = 1.3, 0.3

@@ -3,19 +3,20 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.cubes import Cubes
 from nearcube.index.postings import invert
-from nearcube.index.segment import Arrays, Positions, Segment
+from nearcube.index.segment import Arrays, Positions, Segment, Space, copy_values
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.filing import average_cells, encode_cells, group_by_cell, refile
 from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import BLOCK_EXTRA
 from nearcube.kernels.memory import aligned
-from nearcube.kernels.probing import STRIP
+from nearcube.kernels.panels import STRIP
 from nearcube.projection.inputs import SparseVectors
 
 # A cell's points, as a share of the square root of the segment's.
@@ -61,11 +62,29 @@ def _average(copies: NDArray[np.int8], homes: Positions, held_out: NDArray[np.bo
     return _Filing(homes, members, starts, means, spreads)
 
 
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def _panel(copies: NDArray[np.int8]) -> NDArray[np.int8]:
     words = np.pad(copies, ((0, -len(copies) % STRIP), (0, 0))).view(np.int32)
-    panel = aligned((len(words) // LANES, words.shape[1], LANES), np.int32)
-    panel[...] = words.reshape(-1, LANES, words.shape[1]).transpose(0, 2, 1)
+    panel = _aligned_copy(words.reshape(-1, LANES, words.shape[1]).transpose(0, 2, 1))
     return panel.view(np.int8).reshape(len(words), -1)
+
+
+def _sign_codes(means: NDArray[np.int8], penalties: NDArray[np.float32], space: Space) -> Arrays:
+    """The means' codes, interleaved as in a block, with the factors that turn their sums into scores."""
+    values = np.pad(copy_values(means, space.width), ((0, -len(means) % LANES), (0, 0)))
+    coded, squares = values[:, : space.code_axes], np.square(values).sum(axis=1)
+    codes = np.packbits(coded >= 0, axis=1, bitorder="little").reshape(-1, LANES, space.code_axes // 8)
+    biases = squares * (space.metric != "dot") + np.pad(penalties, (0, -len(means) % LANES))
+    return {
+        "mean_codes": _aligned_copy(codes.transpose(0, 2, 1)).view(np.int8),
+        "mean_scales": (squares / (np.abs(coded).sum(axis=1) + 1e-35)).astype(np.float32),
+        "mean_biases": biases.astype(np.float32),
+    }
 
 
 def _refile(
@@ -101,7 +120,8 @@ def _nested_tables(
         "table_starts": starts,
         "means": means,
         "mean_panel": _panel(means),
-        "penalties": np.pad(penalties, (0, -len(means) % STRIP)),
+        **_sign_codes(means, penalties, space),
+        "penalties": penalties,
         "radius": np.sqrt(spreads.mean(keepdims=True)),
     }
 

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from nearcube.index.cells import file_points
 from nearcube.index.cubes import CubePlace, descend
-from nearcube.index.segment import Part, Segment, Space
+from nearcube.index.segment import Part, Segment, Space, copy_values
 from nearcube.kernels.copies import make_copies
-from nearcube.kernels.layout import UNIT
 from nearcube.projection.inputs import Vectors, as_sparse, for_kernels
 from nearcube.projection.matrices import random_matrix
 
@@ -56,10 +55,6 @@ def main_segment(parts: tuple[Part, ...], space: Space) -> Segment:
     segment = Segment.blank(space, len(vectors), vectors)
     segment.fill(0, np.arange(len(vectors)), vectors)
     return file_points(segment, np.empty(0, np.int32))
-
-
-def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
-    return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
 
 
 def copies_in(segment: Segment, vectors: Vectors) -> NDArray[np.int8]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.copies import make_copies
-from nearcube.kernels.layout import FACTS_SIZE, ROTATION_PASSES, SEGMENT
+from nearcube.kernels.layout import FACTS_SIZE, ROTATION_PASSES, SEGMENT, UNIT
 from nearcube.kernels.masks import count_by_cell, flip_bits, locate_rows
 from nearcube.kernels.memory import LINE, aligned
 from nearcube.projection.inputs import SparseVectors, Vectors, for_kernels, from_bytes, stacked
@@ -21,7 +21,7 @@ Rows = NDArray[np.int64]
 Positions = NDArray[np.int32]
 
 # Raise this when a segment's arrays change: older ones are then rebuilt, not misread.
-_LAYOUT = 1
+_LAYOUT = 2
 _MAX_CODE_AXES = 1024
 # The axes that sparse vectors are projected to, and the pairs that a segment for small writes can take.
 _SPARSE_WIDTH, _TAIL_PAIRS = 256, 2**18
@@ -186,6 +186,10 @@ class Part:
             return self.rows[:0]
         changed = ~self.alive if earlier.alive is None else self.alive ^ earlier.alive
         return self.rows[set_positions(changed, self.count)]
+
+
+def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
+    return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
 
 
 def vectors_of(parts: tuple[Part, ...], space: Space, rows: Rows) -> Vectors:

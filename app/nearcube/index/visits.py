@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.calibration import SURE_MARGIN, pick_sample, step_reaching, trusted_recall
-from nearcube.index.inspection import copy_values
 from nearcube.index.plan import Plan, leave_out, scan_effort, view
-from nearcube.index.segment import Part, Positions
+from nearcube.index.segment import Part, Positions, copy_values
 from nearcube.index.threads import CORES
 from nearcube.kernels.layout import UNIT
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from nearcube.kernels.compiler import ByteRows, FloatRows, Ints, Lanes, Pointer, Record, entry, inline, kernel
-from nearcube.kernels.forms import PRODUCT_OFFSET
+from nearcube.kernels.compiler import ByteRows, FloatRows, Ints, Pointer, Record, entry, inline, kernel
+from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
 from nearcube.kernels.lanes import (
     LANES,
     hadamard,
@@ -16,6 +16,7 @@ from nearcube.kernels.lanes import (
     load,
     magnitude,
     maximum,
+    pair_sums,
     round_to_bytes,
     splat,
     store,
@@ -24,12 +25,12 @@ from nearcube.kernels.lanes import (
     total,
 )
 from nearcube.kernels.layout import BYTE_SUM, COSINE, ERROR, FACTS_SIZE, ROTATION_PASSES, SQUARE, UNIT, segment_at
-from nearcube.kernels.memory import LINE, advance, as_floats, as_ints, as_longs, keep_alive, pointer, prefetch
+from nearcube.kernels.memory import LINE, advance, as_floats, as_longs, keep_alive, pointer, prefetch
 from nearcube.kernels.pairs import count_pairs, sparse_square
 from nearcube.kernels.seeds import add_signs
 
 # A copy's stated error is at least this share of its length, which also covers float32 rounding.
-LEAST_ERROR = 0.007
+LEAST_ERROR = 0.01
 
 
 @inline
@@ -116,9 +117,10 @@ def _rotate(values: Pointer, signs: Pointer, width: int) -> None:
 
 @kernel
 def round_to_copy(values: Pointer, width: int, copy: Pointer) -> None:
+    """The unit is set by the largest pair of neighbouring axes, which keeps byte products from overflowing."""
     peaks = splat(np.float32(1e-30))
     for axis in range(0, width, LANES):
-        peaks = maximum(peaks, magnitude(load(values, axis)))
+        peaks = maximum(peaks, pair_sums(magnitude(load(values, axis))))
     unit = highest(peaks) / np.float32(127)
     gain = np.float32(1) / unit
     squares = errors = sums = splat(np.float32(0))
@@ -154,6 +156,15 @@ def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values
     round_to_copy(values, width, copy)
 
 
+@inline
+def score_copies(left: Pointer, right: Pointer, width: int, squares: float) -> float:
+    """The squared distance between two copies; or, with `squares` 0, -2 times their product."""
+    ours, theirs = facts_of(left, width), facts_of(right, width)
+    product = byte_product(left, right, width) - np.int64(theirs[BYTE_SUM]) * PRODUCT_OFFSET
+    score: float = product * (-2.0 * theirs[UNIT]) * ours[UNIT] + squares * (np.float64(ours[SQUARE]) + theirs[SQUARE])
+    return score
+
+
 @entry
 def make_copies(frame: int, vectors: FloatRows, copies: ByteRows) -> None:
     """Write each vector's copy, in the frame of the segment at that address."""
@@ -177,26 +188,6 @@ def first_out_of_range(vectors: FloatRows, limit: float, allow_zero: bool) -> in
         if not (inside and filled):
             return position
     return -1
-
-
-@kernel
-def place_in_panel(copy: Pointer, width: int, panel: Pointer, place: int) -> None:
-    source, target = as_ints(copy), as_ints(copy_at(panel, place - place % LANES, width))
-    for word in range((width + FACTS_SIZE) // 4):
-        target[word * LANES + place % LANES] = source[word]
-
-
-@inline
-def panel_fact(panel: Pointer, place: int, width: int, fact: int) -> Lanes:
-    """One fact of the group of 16 that starts at `place`."""
-    return load(as_floats(advance(copy_at(panel, place, width), LANES * width)), fact * LANES)
-
-
-@inline
-def cross_terms(products: Lanes, units: Lanes, facts: Pointer) -> Lanes:
-    """-2 <a, b>, from the byte products of a panel's group with the copy whose facts are given."""
-    exact = products - np.int32(facts[BYTE_SUM]) * PRODUCT_OFFSET
-    return to_floats(exact) * units * (np.float32(-2) * facts[UNIT])
 
 
 @inline

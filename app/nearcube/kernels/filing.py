@@ -9,20 +9,12 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import ByteRows, Flags, Floats, Ints, Pointer, entry, inline
-from nearcube.kernels.copies import (
-    copy_at,
-    cross_terms,
-    facts_of,
-    panel_fact,
-    place_in_panel,
-    prefetch_copy,
-    round_to_copy,
-)
-from nearcube.kernels.forms import PRODUCT_OFFSET, TILE_GROUPS, TILE_ROWS, byte_product, multiply_tile
+from nearcube.kernels.copies import copy_at, facts_of, prefetch_copy, round_to_copy, score_copies
+from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, load, magnitude, splat, store, to_floats, total, where
-from nearcube.kernels.layout import BLOCK_EXTRA, BYTE_SUM, DOT, FACTS_SIZE, FAR, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BLOCK_EXTRA, DOT, FACTS_SIZE, FAR, SQUARE, UNIT, segment_at
 from nearcube.kernels.memory import advance, as_floats, as_ints, keep_alive, pointer
-from nearcube.kernels.probing import score_means, whole_strips
+from nearcube.kernels.panels import cross_terms, panel_fact, place_in_panel, score_means, whole_strips
 from nearcube.kernels.selection import lowest_and_step, take_within, threshold
 
 _TILE = TILE_GROUPS * LANES
@@ -109,7 +101,6 @@ def refile(
     own = advance(best, _TILE)
     for cell in range(first, last):
         mean = copy_at(pointer(means), cell, width)
-        mean_facts = facts_of(mean, width)
         score_means(pointer(mean_panel), cells, mean, width, 1.0, scores)
         scores[cell] = math.inf
         low, step = lowest_and_step(scores, size)
@@ -121,10 +112,7 @@ def refile(
             for lane in range(points):
                 copy = _member(pointer(copies), width, members, start + lane)
                 place_in_panel(copy, width, panel, lane)
-                facts = facts_of(copy, width)
-                product = byte_product(copy, mean, width) - mean_facts[BYTE_SUM] * PRODUCT_OFFSET
-                cross = -2.0 * product * facts[UNIT] * mean_facts[UNIT]
-                own[lane] = max(cross + facts[SQUARE] + mean_facts[SQUARE], 1e-6 * facts[SQUARE], 1e-30)
+                own[lane] = max(score_copies(copy, mean, width, 1.0), 1e-6 * facts_of(copy, width)[SQUARE], 1e-30)
                 own[_TILE + lane] = math.sqrt(aside / own[lane]) / 2
                 best[lane], winners[lane] = (FAR, -1) if aside else (own[lane], cell)
             for some in range(0, count, TILE_ROWS):

@@ -22,9 +22,9 @@ def _choose_form() -> str:
 
 
 FORM = _choose_form()
-# AVX-512 multiplies unsigned by signed bytes. So a product comes out too large by this much times
+# x86 multiplies unsigned by signed bytes. So a product comes out too large by this much times
 # the sum of its second operand's bytes, which callers know and take off.
-PRODUCT_OFFSET = 128 if FORM == "avx512" else 0
+PRODUCT_OFFSET = 128 if FORM in ("avx512", "avx2") else 0
 TILE_GROUPS, TILE_ROWS = 2, 8
 
 _BYTES, _WORDS, _INTS = ir.VectorType(I8, LINE), ir.VectorType(I16, LINE // 2), ir.VectorType(I32, LANES)
@@ -47,13 +47,13 @@ def _in_pieces(builder: Any, size: int, operation: Callable[[Any, Any], Any], le
 
 
 def _add_products(builder: Any, slot: Any, left: Any, right: Any) -> None:
-    """Add to each of 16 sums the products of four signed bytes, none of them -128."""
+    """Add to each of 16 sums the products of four signed bytes.
+
+    In `right`, the sizes of each pair add up to 128 at most, or else AVX2's 16-bit sums would saturate.
+    """
 
     def avx2(left: Any, right: Any) -> Any:
-        # With the sign moved to one side, a pair of products cannot saturate 16 bits.
-        sizes = call(builder, "llvm.abs.v32i8", right.type, right, ir.IntType(1)(0))
-        signed = call(builder, "llvm.x86.avx2.psign.b", left.type, left, right)
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 16), sizes, signed)
+        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 16), left, right)
         return call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(I32, 8), pairs, _filled(pairs.type, 1))
 
     def portable(left: Any, right: Any) -> Any:
@@ -64,9 +64,10 @@ def _add_products(builder: Any, slot: Any, left: Any, right: Any) -> None:
         return value
 
     sums = builder.load(slot)
+    if PRODUCT_OFFSET:
+        left = builder.xor(left, _filled(_BYTES, -128))
     if FORM == "avx512":
-        unsigned = builder.xor(left, _filled(_BYTES, -128))
-        sums = call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, sums, unsigned, right)
+        sums = call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, sums, left, right)
     else:
         size, operation = (32, avx2) if FORM == "avx2" else (16, portable)
         sums = builder.add(sums, _in_pieces(builder, size, operation, left, right))

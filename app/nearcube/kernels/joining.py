@@ -5,15 +5,7 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import IntRows, Ints, Lanes, Pointer, Record, entry, inline, kernel
-from nearcube.kernels.copies import (
-    LEAST_ERROR,
-    copy_at,
-    cross_terms,
-    facts_of,
-    panel_fact,
-    place_in_panel,
-    prefetch_copy,
-)
+from nearcube.kernels.copies import LEAST_ERROR, copy_at, facts_of, prefetch_copy
 from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, first_bit, load, maximum, store
 from nearcube.kernels.layout import COSINE, DOT, ERROR, FACTS_SIZE, SQUARE, UNIT, segment_at
@@ -33,7 +25,7 @@ from nearcube.kernels.memory import (
     pointer,
     prefetch,
 )
-from nearcube.kernels.probing import score_means, whole_strips
+from nearcube.kernels.panels import cross_terms, panel_fact, place_in_panel, score_means, whole_strips
 from nearcube.kernels.ranking import RANKING, ranking_at, trust_at, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
 

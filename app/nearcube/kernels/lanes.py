@@ -196,6 +196,16 @@ def magnitude(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def pair_sums(_: Any, lanes: Any) -> Any:
+    """In each of lanes 2i and 2i + 1, the sum of the two."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(args[0], shuffle(builder, args[0], (lane ^ 1 for lane in range(LANES))))
+
+    return lanes(lanes), emit
+
+
+@intrinsic
 def hadamard(_: Any, lanes: Any) -> Any:
     """The unscaled Walsh-Hadamard transform of the 16 lanes."""
 

@@ -38,8 +38,12 @@ SEGMENT = Struct(
     cell_starts=INTS,
     cell_sizes=INTS,
     cell_scales=FLOATS,
-    # Nested cubes rank cells by their means.
+    # Nested cubes rank cells by their means: as copies, as a panel, and as sign codes with their two factors.
+    means=BYTES,
     mean_panel=BYTES,
+    mean_codes=BYTES,
+    mean_scales=FLOATS,
+    mean_biases=FLOATS,
     penalties=FLOATS,
     typical_radius=float,
     # Plain cubes rank them by their places in the grid.

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import copy_at, cross_terms, facts_of, panel_fact, project_copy
-from nearcube.kernels.forms import STRIP_GROUPS, multiply_strip, store_chosen, sum_tables
+from nearcube.kernels.copies import facts_of
+from nearcube.kernels.forms import store_chosen, sum_tables
 from nearcube.kernels.lanes import (
     LANES,
     count_bits,
@@ -17,7 +17,7 @@ from nearcube.kernels.lanes import (
     to_floats,
     where,
 )
-from nearcube.kernels.layout import BLOCK_EXTRA, FACTS_SIZE, FAR, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BLOCK_EXTRA, FAR, SQUARE, UNIT, segment_at
 from nearcube.kernels.memory import (
     BYTES,
     FLOATS,
@@ -31,10 +31,10 @@ from nearcube.kernels.memory import (
     as_ints,
     prefetch,
 )
+from nearcube.kernels.ordering import next_wave, order_size, start_order
 from nearcube.kernels.ranking import is_allowed, is_masked, is_unbeatable, refine, whole_lines
-from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
+from nearcube.kernels.selection import GONE, lowest_and_step, threshold
 
-STRIP = STRIP_GROUPS * LANES
 _CANDIDATES = 4096
 # What opening a cell costs, in points scanned.
 _CELL_COST = 30
@@ -46,9 +46,6 @@ PROBE = Struct(
     offset=float,
     # An estimate's allowance, for each unit of scale and of distance to the cell.
     allowance=float,
-    cell_scores=FLOATS,
-    wave_scores=FLOATS,
-    wave_cells=INTS,
     estimates=FLOATS,
     tags=INTS,
     count=int,
@@ -58,25 +55,21 @@ _probe_at, _PROBE_SIZE = PROBE.at, PROBE.size
 
 
 @inline
-def whole_strips(cells: int) -> int:
-    return (cells + STRIP - 1) // STRIP * STRIP
+def _own_size(segment: Record) -> int:
+    return whole_lines(_PROBE_SIZE + LINE + 4 * segment.code_axes + 12 * (_CANDIDATES + 3 * LANES))
 
 
 @inline
 def probe_size(segment: Record) -> int:
-    cells = whole_strips(segment.cells) + 2 * STRIP
-    return whole_lines(_PROBE_SIZE + LINE + 4 * segment.code_axes + 12 * cells + 12 * (_CANDIDATES + 3 * LANES))
+    return _own_size(segment) + order_size(segment)
 
 
 @kernel
 def _start_probe(memory: int, segment: Record) -> Record:
-    probe, cells = _probe_at(memory), whole_strips(segment.cells) + 2 * STRIP
+    probe = _probe_at(memory)
     probe.tables = as_bytes(memory + whole_lines(_PROBE_SIZE))
-    probe.cell_scores = as_floats(advance(probe.tables, 4 * segment.code_axes))
-    probe.wave_scores = advance(probe.cell_scores, cells)
-    probe.estimates = advance(probe.wave_scores, cells)
-    probe.wave_cells = as_ints(advance(probe.estimates, _CANDIDATES + 3 * LANES))
-    probe.tags = advance(probe.wave_cells, cells)
+    probe.estimates = as_floats(advance(probe.tables, 4 * segment.code_axes))
+    probe.tags = as_ints(advance(probe.estimates, _CANDIDATES + 3 * LANES))
     probe.chosen = advance(probe.tags, _CANDIDATES + 3 * LANES)
     probe.count = 0
     return probe
@@ -101,37 +94,6 @@ def _fill_tables(probe: Record, copy: Pointer, width: int, axes: int, values: Po
         store(tables, (group >> 3) * 2 * LINE + (group & 1) * LINE + (group >> 1 & 3) * LANES, round_to_bytes(entries))
     probe.unit = -2 * peak / 63 * facts_of(copy, width)[UNIT]
     probe.offset = -63 * (axes // 4) * probe.unit
-
-
-@kernel
-def score_means(panel: Pointer, cells: int, copy: Pointer, width: int, squares: float, scores: Pointer) -> None:
-    """Score a copy against a panel of means. `scores` has room for whole strips."""
-    facts, products = facts_of(copy, width), as_ints(scores)
-    for start in range(0, cells, STRIP):
-        # The strip's products overwrite the zero that names the copy's position, once it is read.
-        strip = advance(products, start)
-        strip[0] = 0
-        multiply_strip(copy_at(panel, start, width), copy, strip, width, width + FACTS_SIZE, strip)
-        for cell in range(start, start + STRIP, LANES):
-            cross = cross_terms(load(products, cell), panel_fact(panel, cell, width, UNIT), facts)
-            store(scores, cell, (panel_fact(panel, cell, width, SQUARE) + facts[SQUARE]) * squares + cross)
-    for cell in range(cells, whole_strips(cells)):
-        scores[cell] = GONE
-
-
-@kernel
-def _score_grid(segment: Record, copy: Pointer, scores: Pointer) -> None:
-    """Score each cell of plain cubes by the squared distance from the query's place to its centre."""
-    dims, cells, starts = segment.cube_dims, segment.cells, segment.table_starts
-    for cell in range(whole_strips(cells)):
-        scores[cell] = 0 if cell < cells else GONE
-    for axis in range(segment.tables * dims):
-        direction = advance(segment.cube_axes, axis * segment.width)
-        place = np.float32(project_copy(copy, segment.width, direction) + segment.cube_offsets[axis])
-        place = min(max(place, np.float32(0)), np.float32(1))
-        centres = advance(segment.cell_centres, axis % dims * cells)
-        for cell in range(starts[axis // dims], starts[axis // dims + 1]):
-            scores[cell] += (centres[cell] - place) * (centres[cell] - place)
 
 
 @kernel
@@ -175,22 +137,22 @@ def _first_block(segment: Record, cell: int) -> Pointer:
 
 
 @kernel
-def _scan_wave(ranking: Record, view: Record, probe: Record, cells: int) -> None:
+def _scan_wave(ranking: Record, view: Record, probe: Record, order: Record) -> None:
     """Gather the points of a wave's cells whose sign codes put them within reach of the bound."""
     segment = segment_at(view.segment)
     size, tables, estimates, tags = 2 * segment.code_axes, probe.tables, probe.estimates, probe.tags
     own_square = facts_of(ranking.copy, segment.width)[SQUARE]
-    count, bound = 0, np.float32(ranking.bound)
+    cells, count, bound = order.wave_size, 0, np.float32(ranking.bound)
     for i in range(cells):
-        cell = probe.wave_cells[i]
+        cell = order.wave_cells[i]
         base = own_square * ranking.squares
         if not segment.tables:
-            base = probe.wave_scores[i] - segment.penalties[cell]
+            base = order.wave_scores[i] - segment.penalties[cell]
         # The tables' own rounding counts too, where the query is far nearer the cell than the centre.
         reach = math.sqrt(max(base, 0.0) + 0.002 * own_square) if ranking.squares else 1.0
         scale = segment.cell_scales[cell]
         unit, offset = np.float32(probe.unit * scale), np.float32((probe.offset - probe.allowance * reach) * scale)
-        block, coming = _first_block(segment, cell), _first_block(segment, probe.wave_cells[min(i + 1, cells - 1)])
+        block, coming = _first_block(segment, cell), _first_block(segment, order.wave_cells[min(i + 1, cells - 1)])
         first = segment.cell_starts[cell] & 15
         left, inside = first + segment.cell_sizes[cell], 0xFFFF << first
         ranking.work += left * (size + BLOCK_EXTRA) // LANES
@@ -233,36 +195,27 @@ def probe_cells(ranking: Record, view: Record, memory: int) -> None:
     """Search one segment's buckets, working in `probe_size` bytes at `memory`."""
     segment = segment_at(view.segment)
     probe, width, axes = _start_probe(memory, segment), segment.width, segment.code_axes
-    scores, size, weights = probe.cell_scores, whole_strips(segment.cells), view.weights
-    if segment.tables:
-        _score_grid(segment, ranking.copy, scores)
-    else:
-        score_means(segment.mean_panel, segment.cells, ranking.copy, width, ranking.squares, scores)
-        for cell in range(0, size, LANES):
-            store(scores, cell, load(scores, cell) + load(segment.penalties, cell))
-        ranking.work += size * width // 2
-    if is_masked(view):
-        for cell in range(segment.cells):
-            scores[cell] = scores[cell] if weights[cell] else GONE
     _fill_tables(probe, ranking.copy, width, axes, ranking.values)
     # The standard error of the sign-code estimator, whose signs keep 2/pi of their axes' share of a residual.
     probe.allowance = 2 * view.margin * math.sqrt(axes / width * (1 - 2 / math.pi * axes / width))
+    reach = math.sqrt(facts_of(ranking.copy, width)[SQUARE])
+    low_offset = probe.offset - probe.allowance * reach
+    order = start_order(memory + _own_size(segment), ranking, view, probe.tables, probe.unit, low_offset)
 
-    nearest, step = lowest_and_step(scores, size)
-    limit, opened, cost, wanted = nearest, 0, 0.0, 2
-    step, fair_cost = step * 0.3, view.count / segment.cells * 2
+    nearest = limit = cost = 0.0
+    fair_cost = view.count / segment.cells * 2
     while limit < FAR and not is_unbeatable(ranking):
-        previous, limit = limit, threshold(scores, size, wanted, limit, step)
-        cells = take_within(scores, size, limit, probe.wave_scores, probe.wave_cells)
+        previous, opened = limit, order.opened
+        low, limit = next_wave(order, ranking, max(2, opened // 2))
         # Cells that a filter has all but emptied say little by their means, so judging starts after them.
-        nearest, cost_before = previous if cost < fair_cost else nearest, cost
-        for i in range(cells):
-            cell = probe.wave_cells[i]
-            cost += weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
-        for i in range(cells if address(view.opened) else 0):
-            view.opened[probe.wave_cells[i]] = 1
-        ranking.time, opened = (cost_before + cost) / 2, opened + cells
-        _scan_wave(ranking, view, probe, cells)
+        nearest, cost_before = (previous if opened else low) if cost < fair_cost else nearest, cost
+        for i in range(order.wave_size):
+            cell = order.wave_cells[i]
+            cost += view.weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
+        for i in range(order.wave_size if address(view.opened) else 0):
+            view.opened[order.wave_cells[i]] = 1
+        ranking.time = (cost_before + cost) / 2
+        _scan_wave(ranking, view, probe, order)
         _drain(ranking, view, probe)
         if (
             cost >= fair_cost
@@ -270,4 +223,3 @@ def probe_cells(ranking: Record, view: Record, memory: int) -> None:
             and _promise(ranking, segment, cost, limit - nearest) < view.patience
         ):
             break
-        step, wanted = (limit - previous) * 0.7, max(2, opened // 2)

@@ -16,13 +16,13 @@ from nearcube.kernels.copies import (
     facts_of,
     make_copy,
     prefetch_copy,
+    score_copies,
     square_of,
     vector_at,
     vector_size,
 )
-from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
 from nearcube.kernels.lanes import LANES, load, splat, store, to_doubles, total, where
-from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, PAIR_WORK, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, PAIR_WORK, SQUARE, segment_at
 from nearcube.kernels.memory import (
     BYTES,
     DOUBLES,
@@ -315,9 +315,7 @@ def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
 def refine(ranking: Record, positions: Pointer, count: int) -> None:
     """Score candidates by their copies, and offer those that may be among the nearest."""
     segment = segment_at(ranking.segment)
-    width, copies, query = segment.width, segment.copies, ranking.copy
-    own, squares = facts_of(query, width), ranking.squares
-    excess, unit = np.int64(own[BYTE_SUM]) * PRODUCT_OFFSET, -2.0 * own[UNIT]
+    width, copies, query, squares = segment.width, segment.copies, ranking.copy, ranking.squares
     ahead = min(count, 2 + 4096 // width)
     for i in range(ahead):
         prefetch_copy(copy_at(copies, positions[i], width), width)
@@ -325,9 +323,7 @@ def refine(ranking: Record, positions: Pointer, count: int) -> None:
         if i + ahead < count:
             prefetch_copy(copy_at(copies, positions[i + ahead], width), width)
         copy = copy_at(copies, positions[i], width)
-        facts = facts_of(copy, width)
-        score = (byte_product(copy, query, width) - excess) * unit * facts[UNIT]
-        score += squares * (np.float64(facts[SQUARE]) + own[SQUARE])
+        facts, score = facts_of(copy, width), score_copies(copy, query, width, squares)
         error = facts[ERROR] + ranking.own_error
         if score - error * (ranking.trust * ranking.lever + 1.1 * squares * error) <= ranking.bound:
             offer(ranking, positions[i], score, facts)

@@ -18,19 +18,12 @@ from nearcube.kernels.compiler import (
     inline,
     kernel,
 )
-from nearcube.kernels.copies import (
-    copy_at,
-    cross_terms,
-    facts_of,
-    panel_fact,
-    place_in_panel,
-    prefetch_copy,
-    vector_size,
-)
+from nearcube.kernels.copies import copy_at, facts_of, prefetch_copy, vector_size
 from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, first_bit, load, store
 from nearcube.kernels.layout import COSINE, ERROR, FACTS_SIZE, SQUARE, UNIT, VIEW_SIZE, segment_at, view_at
 from nearcube.kernels.memory import LINE, address, advance, as_bytes, as_floats, as_ints, keep_alive, pointer
+from nearcube.kernels.panels import cross_terms, panel_fact, place_in_panel
 from nearcube.kernels.postings import postings_size, scan_sparse
 from nearcube.kernels.probing import probe_cells, probe_size
 from nearcube.kernels.ranking import (
