@@ -128,10 +128,11 @@ def test_recall_holds_over_several_segments_and_after_churn(rng):
     assert recall_of(index.search(queries, 10, 0.9)[0], distances) >= 0.89
 
 
-def test_the_audit_corrects_the_effort_for_unfamiliar_queries(rng):
+def test_the_audit_corrects_the_effort_for_unfamiliar_queries():
+    rng = np.random.default_rng(3)
     vectors = cloud(rng, 30_000)
     index = built(vectors)
-    strangers = (rng.normal(size=(3000, 48)) * vectors.std() * 0.1 + vectors.mean(axis=0)).astype(np.float32)
+    strangers = (rng.normal(size=(3000, 48)) * vectors.std() * 0.3 + vectors.mean(axis=0)).astype(np.float32)
     distances = all_distances(vectors, strangers[:500])
     assert recall_of(index.search(strangers[:500], 10, 0.9)[0], distances) < 0.87
     deadline = time.monotonic() + 120

@@ -1,16 +1,20 @@
 """JSON replies. Ids and metadata are stored as JSON, and go into a reply as they are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import orjson
+from numpy.typing import NDArray
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from nearcube.collection.records import Hits, Points
+from nearcube.collection.records import Hits, HitTable, Points
 from nearcube.projection.inputs import SparseVectors, split_pairs
 
 _JSON = (b"content-type", b"application/json")
+# Formatting holds the GIL, so other requests get their turn between pieces.
+_HITS_AT_ONCE = 1000
 
 
 class Encoded(Response):
@@ -29,27 +33,49 @@ def reply(content: Any, status: int = 200) -> Response:
     return Encoded(to_json(content), status)
 
 
-def encode_points(points: Points, distances: Iterable[bytes] | None = None) -> bytes:
+def encode_points(points: Points) -> bytes:
     """One JSON object for each point, with commas between them."""
-    form = b'{"id":%b'
-    columns: list[Iterable[bytes]] = [points.ids]
-    if distances is not None:
-        form += b',"distance":%b'
-        columns.append(distances)
-    if points.vectors is not None:
-        form += b',"vector":%b'
-        columns.append(
-            map(_encode_sparse if isinstance(points.vectors, SparseVectors) else _encode_array, points.vectors)
-        )
-    if points.metadata is not None:
-        form += b',"metadata":%b'
-        columns.append(points.metadata)
-    form += b"}"
-    return b",".join([form % values for values in zip(*columns, strict=False)])
+    form, values = _form_and_values(points, None)
+    return b",".join([form] * len(points.ids)) % values
 
 
 def encode_hits(hits: Hits) -> bytes:
-    return b'{"hits":[%b]}' % encode_points(hits.points, _encode_array(hits.distances)[1:-1].split(b","))
+    form, values = _form_and_values(*hits)
+    return _answer_form(form, len(hits.distances)) % values
+
+
+def encode_answers(table: HitTable) -> Iterator[bytes]:
+    """The answers to a few queries at a time, with commas between them."""
+    for points, distances in table.pieces(1 + _HITS_AT_ONCE // table.distances.shape[1]):
+        found = np.isfinite(distances)
+        form, values = _form_and_values(points, distances[found])
+        counts = found.sum(axis=1).tolist()
+        forms = {count: _answer_form(form, count) for count in set(counts)}
+        yield b",".join([forms[count] for count in counts]) % values
+
+
+def _answer_form(form: bytes, hits: int) -> bytes:
+    return b'{"hits":[%b]}' % b",".join([form] * hits)
+
+
+def _form_and_values(points: Points, distances: NDArray[np.float64] | None) -> tuple[bytes, tuple[bytes, ...]]:
+    """A format for one point, and what fills it for all of them in turn."""
+    form = b'{"id":%b'
+    columns = [points.ids]
+    if distances is not None and len(distances):
+        form += b',"distance":%b'
+        columns.append(_encode_array(distances)[1:-1].split(b","))
+    if points.vectors is not None:
+        form += b',"vector":%b'
+        encode = _encode_sparse if isinstance(points.vectors, SparseVectors) else _encode_array
+        columns.append(list(map(encode, points.vectors)))
+    if points.metadata is not None:
+        form += b',"metadata":%b'
+        columns.append(points.metadata)
+    values = points.ids * len(columns)
+    for place, column in enumerate(columns):
+        values[place :: len(columns)] = column
+    return form + b"}", tuple(values)
 
 
 def _encode_sparse(pairs: Any) -> bytes:

@@ -92,7 +92,7 @@ class ShardedCollection:
                 return self._shuttle.search(matrix, search)
             except InvalidInputError:
                 pass  # Together, the replies passed the limit on their size.
-        return self.search_batch(matrix, search)[0]
+        return self.search_batch(matrix, search).split()[0]
 
     def search_near(self, point_id: str, search: Search) -> Hits:
         owner = shard_of(point_id, self._count)
@@ -106,17 +106,17 @@ class ShardedCollection:
         self._within_limit(table.points, search.include)
         return table.split()[0]
 
-    def search_batch(self, vectors: Vectors, search: Search) -> list[Hits]:
+    def search_batch(self, vectors: Vectors, search: Search) -> HitTable:
         check_hit_count(len(vectors), search.k)
         vectors = check_vectors(vectors, self.settings.dim, self.settings.metric)
-        answers: list[Hits] = []
+        tables = []
         points = label_bytes = 0
         for start in range(0, len(vectors), QUERIES_PER_TRIP):
             table = self._search_all(vectors[start : start + QUERIES_PER_TRIP], search)
             points, label_bytes = points + len(table.points.ids), label_bytes + _label_bytes(table.points)
             check_reply_size(self.settings, points, search.include, label_bytes)
-            answers += table.split()
-        return answers
+            tables.append(table)
+        return merging.end_to_end(tables)
 
     def duplicates(self, radius: float, recall: float, tree: Filter | None, checkpoint: Callable[[], None]) -> Groups:
         len(self)  # Starts any shard that has stopped, or fails before the work begins.
@@ -138,7 +138,7 @@ class ShardedCollection:
         return united(groups)
 
     def _search_all(self, vectors: Vectors, search: Search) -> HitTable:
-        return merging.nearest(self._read(self._to_all("search_table", vectors, search)), search.k)
+        return merging.nearest(self._read(self._to_all("search_batch", vectors, search)), search.k)
 
     def _within_limit(self, points: Points, include: Include) -> Points:
         check_reply_size(self.settings, len(points.ids), include, _label_bytes(points))

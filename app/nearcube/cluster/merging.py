@@ -53,6 +53,10 @@ def nearest(tables: Sequence[HitTable], k: int) -> HitTable:
     return HitTable(picked(points, positions[:, :k][found[:, :k]].tolist()), distances[:, :k].copy())
 
 
+def end_to_end(tables: Sequence[HitTable]) -> HitTable:
+    return HitTable(joined([table.points for table in tables]), np.vstack([table.distances for table in tables]))
+
+
 def first_page(pages: Sequence[tuple[Points, str | None]], limit: int) -> tuple[Points, str | None]:
     points = joined([page for page, _ in pages])
     ids = plain_ids(points.ids)

@@ -176,10 +176,7 @@ class Collection:
 
         return self._settled(attempt)
 
-    def search_batch(self, vectors: Vectors, search: Search) -> list[Hits]:
-        return self.search_table(vectors, search).split() if len(vectors) else []
-
-    def search_table(self, vectors: Vectors, search: Search) -> HitTable:
+    def search_batch(self, vectors: Vectors, search: Search) -> HitTable:
         check_hit_count(len(vectors), search.k)
         check_reply_size(self.settings, len(vectors) * min(search.k, len(self)), search.include)
         rows, distances = self._find(vectors, search)

@@ -1,6 +1,6 @@
 """What goes into and comes out of a collection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -81,10 +81,12 @@ class HitTable(NamedTuple):
     points: Points
     distances: NDArray[np.float64]
 
+    def pieces(self, queries: int) -> Iterator["HitTable"]:
+        start = 0
+        for first in range(0, len(self.distances), queries):
+            distances = self.distances[first : first + queries]
+            span = slice(start, start := start + int(np.count_nonzero(np.isfinite(distances))))
+            yield HitTable(self.points.part(span), distances)
+
     def split(self) -> list[Hits]:
-        ends = np.cumsum(np.isfinite(self.distances).sum(axis=1)).tolist()
-        spans = map(slice, [0, *ends], ends)
-        return [
-            Hits(self.points.part(span), line[: span.stop - span.start])
-            for span, line in zip(spans, self.distances, strict=True)
-        ]
+        return [Hits(points, distances[0, : len(points.ids)]) for points, distances in self.pieces(1)]

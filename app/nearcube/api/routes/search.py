@@ -21,7 +21,7 @@ from nearcube.api.fields import (
     include_of,
 )
 from nearcube.api.protocol import leave_short_cut
-from nearcube.api.replies import Encoded, encode_hits, reply
+from nearcube.api.replies import Encoded, encode_answers, encode_hits, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
 from nearcube.collection.filters import parse_filter
 from nearcube.collection.records import Hits, Search
@@ -110,7 +110,9 @@ async def search_batch(collection: TheCollection, body: BatchBody) -> Response:
 
     def answer() -> bytes:
         vectors = as_matrix(body.vectors, collection.settings, InvalidVectorError)
-        return b'{"results":[%b]}' % b",".join(map(encode_hits, collection.search_batch(vectors, body.to_search())))
+        options = body.to_search()
+        answers = encode_answers(collection.search_batch(vectors, options)) if len(vectors) else ()
+        return b'{"results":[%b]}' % b",".join(answers)
 
     try:
         return Encoded(await asyncio.to_thread(answer))
