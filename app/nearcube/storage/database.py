@@ -15,7 +15,8 @@ from nearcube.storage.disk import storage_error
 PAGE_BYTES = 8192
 WAL_BYTES = 32 << 20
 WRITER_CACHE_KIB = 32 << 10
-READER_CACHE_KIB = 4 << 10
+# Enough for the ids of a million points, ten of which each search reads at random.
+READER_CACHE_KIB = 32 << 10
 SPARE_READERS = 4
 BUSY_MS = 30_000
 
