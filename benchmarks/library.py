@@ -33,6 +33,9 @@ def contest(path: Path, name: str, options: argparse.Namespace) -> None:
     """Bring one contender's results on one set up to date. Its best build setting is kept first in its file."""
     kind, file = CONTENDERS[name], options.results / "library" / path.stem / f"{name}.json"
     ours = kind.package == "nearcube"
+    if name == "nearcube-avx2" and "AVX-512" not in machine.stamp()["machine"]:
+        print(f"{name} is left out: this CPU has no AVX-512 to compare it with", file=sys.stderr)
+        return
     try:
         conditions = {
             "machine": machine.stamp()["machine"],

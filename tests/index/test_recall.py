@@ -48,6 +48,16 @@ def test_recall_holds_under_a_filter_that_leads_away(loaded, share):
         assert recall_of(rows, np.where(allowed, distances[far], np.inf)) >= recall - 0.01
 
 
+@pytest.mark.parametrize("share", [0.5, 0.15])
+def test_recall_holds_under_a_scattered_filter_with_a_crowded_part(loaded, share):
+    index, vectors, queries, distances = loaded
+    crowded = distances[0] < np.quantile(distances[0], 0.02)
+    allowed = crowded | (np.random.default_rng(0).random(len(vectors)) < share)
+    for some in (np.arange(300), distances[:, crowded].min(axis=1).argsort()[:100]):
+        rows = index.search(queries[some], 10, 0.9, subset=subset_of(allowed))[0]
+        assert recall_of(rows, np.where(allowed, distances[some], np.inf)) >= 0.89
+
+
 def clusters_in_order(rng):
     return np.concatenate([rng.normal(size=(1000, 32)) + 30 * rng.normal(size=32) for _ in range(20)])
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.calibration import climb, standard_error, step_reaching, trusted_recall
-from nearcube.index.planner import Ask, make_plan
+from nearcube.index.planner import FILTER_SHIFT, Ask, make_plan
 from nearcube.index.store import SegmentStore
 from nearcube.index.subset import Subset
 from nearcube.kernels.search import FLOOR
@@ -28,8 +28,6 @@ _FEWEST_TO_RAISE, _FEWEST_TO_LOWER = 16, 200
 _MAX_LEDGERS = 64
 # Steps above the calibrated effort that are tried; past them a search scans.
 _SHIFTS = 12
-# A filter can make neighbours harder to find than calibration saw, so it starts this much higher.
-_FILTER_SHIFT = 2
 
 
 class _Ledger:
@@ -84,7 +82,7 @@ class Auditor:
     def _ledger(self, ask: Ask) -> _Ledger:
         with self._lock:
             ledgers = self._unfiltered if ask.subset is None else self._filtered.setdefault(ask.subset, {})
-            ledger = ledgers.pop(ask[:2], None) or _Ledger(0 if ask.subset is None else _FILTER_SHIFT)
+            ledger = ledgers.pop(ask[:2], None) or _Ledger(0 if ask.subset is None else FILTER_SHIFT)
             if len(ledgers) == _MAX_LEDGERS:
                 del ledgers[next(iter(ledgers))]
             ledgers[ask[:2]] = ledger

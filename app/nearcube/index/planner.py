@@ -1,5 +1,6 @@
 """Chooses, segment by segment, between probing cells and scanning."""
 
+import math
 from typing import Any, NamedTuple
 
 from nearcube.index.calibration import effort_for
@@ -7,6 +8,9 @@ from nearcube.index.plan import Plan, scan_effort, view
 from nearcube.index.segment import Part
 from nearcube.index.subset import Subset
 from nearcube.kernels.search import FLOOR
+
+# A filter can make neighbours harder to find than calibration saw, so until it is audited it gets this many steps more.
+FILTER_SHIFT = 2
 
 
 class Ask(NamedTuple):
@@ -34,7 +38,9 @@ def make_plan(parts: tuple[Part, ...], ask: Ask, shift: float) -> Plan:
             probing = effort_for(part.segment, fewest, ask.k, ask.recall, 0.0)
             if probing and probing.work < budget:
                 estimated = True
-                probing = effort_for(part.segment, fewest, ask.k, ask.recall, shift) if shift else probing
+                # Scattered matches are like a smaller collection, which needs less effort.
+                relief = 0.0 if selection is None else min(-math.log(selection.density(part)), FILTER_SHIFT)
+                probing = effort_for(part.segment, fewest, ask.k, ask.recall, shift - relief)
                 effort = probing if probing and probing.work < budget else effort
         views.append(view(part, effort, selection))
     return Plan(views, estimated)

@@ -32,6 +32,11 @@ class Selection:
             self._weights = weights
         return self._weights
 
+    def density(self, part: Part) -> float:
+        """The share of a match's cell that matches, on average: small only if matches are scattered among others."""
+        weights = self.weights(part)
+        return float(np.average(weights / part.segment.arrays["cell_sizes"], weights=weights))
+
 
 class Subset:
     """The rows that a search may return.
