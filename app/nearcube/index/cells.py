@@ -121,7 +121,7 @@ def _nested_tables(
         "means": means,
         "mean_panel": _panel(means),
         **_sign_codes(means, penalties, space),
-        "penalties": penalties,
+        "penalties": np.pad(penalties, (0, -len(means) % STRIP)),
         "radius": np.sqrt(spreads.mean(keepdims=True)),
     }
 
