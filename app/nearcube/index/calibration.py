@@ -56,9 +56,9 @@ def standard_error(recalls: NDArray[np.float64], k: int) -> NDArray[np.float64]:
 
 
 def trusted_recall(recalls: NDArray[np.float64], k: int) -> NDArray[np.float64]:
-    """What unseen queries will likely reach, and all but surely come within 0.01 of."""
+    """What unseen queries will likely reach, and what as many of them will all but surely come within 0.01 of."""
     error = standard_error(recalls, k)
-    return np.asarray(recalls.mean(axis=0) - np.maximum(error, 3.5 * error - 0.01))
+    return np.asarray(recalls.mean(axis=0) - np.maximum(error, 4.5 * error - 0.01))
 
 
 def step_reaching(recalls: NDArray[np.float64], recall: float) -> float:
