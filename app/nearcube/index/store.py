@@ -13,6 +13,7 @@ from nearcube.errors import InvalidInputError
 from nearcube.index.merging import gather, next_merge, seal, tail_capacity
 from nearcube.index.plan import Plan
 from nearcube.index.segment import Arrays, Part, Rows, Segment, Space
+from nearcube.index.threads import SPARE_A_CORE
 from nearcube.kernels.layout import MAX_SEGMENT
 from nearcube.projection.inputs import Vectors
 
@@ -148,6 +149,8 @@ class SegmentStore:
             self.merging, self._failure = True, None
 
     def _merge_while_due(self) -> None:
+        # With the writer busy too, a merge on every core would leave searches waiting for one.
+        SPARE_A_CORE.set(lambda: time.monotonic() < self._quiet_at)
         try:
             began = time.monotonic()
             while sources := self._await_sources(began + _BUSY_SECONDS):

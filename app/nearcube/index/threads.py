@@ -4,10 +4,13 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 
 from nearcube.machine import usable_cores
 
 CORES = usable_cores()
+# A thread may set a test for when its jobs should leave one core to others.
+SPARE_A_CORE: ContextVar[Callable[[], bool]] = ContextVar("spare_a_core", default=lambda: False)
 
 
 @functools.cache
@@ -24,8 +27,8 @@ def in_parallel(work: Callable[[int, int], object], size: int, piece: int, threa
         for first in starts:
             work(first, min(first + piece, size))
 
-    pieces = -(-size // piece)
-    helpers = [_pool(os.getpid()).submit(take_pieces) for _ in range(min(threads, CORES, pieces) - 1)]
+    pieces, cores = -(-size // piece), CORES - SPARE_A_CORE.get()()
+    helpers = [_pool(os.getpid()).submit(take_pieces) for _ in range(min(threads, cores, pieces) - 1)]
     # The caller works too, so that it never waits for a pool that is busy with another job.
     try:
         take_pieces()
