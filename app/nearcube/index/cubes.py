@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.segment import Arrays, Positions, Space
+from nearcube.index.threads import give_way
 from nearcube.kernels.copies import project_copies
 from nearcube.kernels.layout import UNIT
 from nearcube.projection.matrices import random_matrix
@@ -111,6 +112,7 @@ class Cubes:
         homes, cells = np.empty(len(copies), np.int32), 0
         crowded = [(np.arange(len(copies), dtype=np.int32), _NO_PARENT, table, 0)]
         while crowded:
+            give_way()
             positions, parent, number, level = crowded.pop()
             # No more axes, and no finer cells, than the crowd needs.
             excess = max(len(positions) / size, 2)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -19,6 +20,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, thread_name_prefix="nearcube")
 
 
+def give_way() -> None:
+    """Between the steps of a thread that spares a core, let the searches that have queued behind it catch up."""
+    if SPARE_A_CORE.get()():
+        time.sleep(0.001)
+
+
 def in_parallel(work: Callable[[int, int], object], size: int, piece: int, threads: int = CORES) -> None:
     """Call `work(first, last)` on consecutive pieces of `range(size)`."""
     starts = iter(range(0, size, piece))
@@ -26,6 +33,7 @@ def in_parallel(work: Callable[[int, int], object], size: int, piece: int, threa
     def take_pieces() -> None:
         for first in starts:
             work(first, min(first + piece, size))
+            give_way()
 
     pieces, cores = -(-size // piece), CORES - SPARE_A_CORE.get()()
     helpers = [_pool(os.getpid()).submit(take_pieces) for _ in range(min(threads, cores, pieces) - 1)]

@@ -118,7 +118,8 @@ class Database:
                 self._writer.wal_checkpoint()
 
     def tidy(self) -> None:
-        """Give back the log's disk space and the writer's cache, unless that means waiting for a reader."""
+        """Give back the log's disk space, unless that means waiting for a reader, and the caches."""
+        self._readers.clear()
         with self._writer_lock, suppress(apsw.Error):
             self._writer.set_busy_timeout(20)
             try:
