@@ -68,7 +68,7 @@ def test_chosen_lanes_are_packed():
 @pytest.mark.parametrize("metric", METRICS)
 def test_search_matches_numpy(metric):
     assert os.environ.get("EXPECTED_FORM", forms.FORM) == forms.FORM
-    vectors, queries = cloud(np.random.default_rng(0), 12_000, 100, queries=300)
+    vectors, queries = cloud(np.random.default_rng(0), 12_000, 100, queries=2000)
     index = built(vectors, metric)
     assert_exact(index, vectors, queries[:5], 10)
     # Broken estimates would make calibration fall back to scanning, with a recall of 1.
