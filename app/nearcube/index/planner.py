@@ -40,7 +40,8 @@ def make_plan(parts: tuple[Part, ...], ask: Ask, shift: float) -> Plan:
                 estimated = True
                 # Scattered matches are like a smaller collection, which needs less effort.
                 relief = 0.0 if selection is None else min(-math.log(selection.density(part)), FILTER_SHIFT)
-                probing = effort_for(part.segment, fewest, ask.k, ask.recall, shift - relief)
+                if shift != relief:
+                    probing = effort_for(part.segment, fewest, ask.k, ask.recall, shift - relief)
                 effort = probing if probing and probing.work < budget else effort
         views.append(view(part, effort, selection))
     return Plan(views, estimated)
