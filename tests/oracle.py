@@ -27,37 +27,40 @@ def mean_recall(results, vectors, queries, k=10, metric="l2", among=slice(None))
     return found / (k * len(queries))
 
 
-def passes(document, conditions):
-    return all(_entry_passes(document, key, value) for key, value in conditions.items())
+def passes(point_id, document, conditions):
+    return all(_entry_passes(point_id, document, key, value) for key, value in conditions.items())
 
 
-def _entry_passes(document, key, value):
+def _entry_passes(point_id, document, key, value):
     if key in ("$and", "$or"):
-        return (all if key == "$and" else any)(passes(document, part) for part in value)
+        return (all if key == "$and" else any)(passes(point_id, document, part) for part in value)
     if key == "$not":
-        return not passes(document, value)
+        return not passes(point_id, document, value)
+    operators = value if isinstance(value, dict) else {"$eq": value}
+    if key == "$id" or (key == "id" and "id" not in document):
+        return _operators_pass([point_id], operators, _compare_id)
     found = [document]
     for step in key.split("."):
         found = [holder[step] for holder in _flatten(found) if isinstance(holder, dict) and step in holder]
-    return _operators_pass(found, value if isinstance(value, dict) else {"$eq": value})
+    return _operators_pass(found, operators, _compare)
 
 
 def _flatten(values):
     return [element for value in values for element in (value if isinstance(value, list) else [value])]
 
 
-def _operators_pass(found, operators):
+def _operators_pass(found, operators, compare):
     def holds(name, operand):
         match name:
             case "$exists":
                 return bool(found) == operand
             case "$not":
-                return not _operators_pass(found, operand)
+                return not _operators_pass(found, operand, compare)
             case "$ne" | "$nin":
                 return not holds("$eq" if name == "$ne" else "$in", operand)
             case "$in":
                 return any(holds("$eq", value) for value in operand)
-        return any(_compare(name, value, operand) for value in _flatten(found))
+        return any(compare(name, value, operand) for value in _flatten(found))
 
     return all(holds(name, operand) for name, operand in operators.items())
 
@@ -67,6 +70,15 @@ def _compare(name, value, operand):
         return bool(_date(value)) and ORDERINGS[name](_date(value), _date(operand))
     comparable = type(value) is type(operand) or {type(value), type(operand)} == {int, float}
     return comparable and ORDERINGS[name](value, operand)
+
+
+def _compare_id(name, point_id, operand):
+    if isinstance(operand, str):
+        return ORDERINGS[name](point_id, operand)
+    try:
+        return str(int(point_id)) == point_id and _compare(name, int(point_id), operand)
+    except ValueError:
+        return False
 
 
 def _date(value):

@@ -73,6 +73,8 @@ def test_search_batch_and_listing_agree_on_a_filter(collection, conditions, expe
         ({"$nor": []}, "filter.$nor is not known"),
         ({"v": [1, 2]}, "$in takes a list"),
         ({"v": {}}, "at least one condition"),
+        ({"$id": {"$nin": [None]}}, "filter.$id.$nin[0] should be an id"),
+        ({"$id": ["a", "b"]}, "$in takes a list"),
         ({"$or": []}, "one or more filters"),
         ({"$and": [{"v": 1}, 5]}, "filter.$and[1] should be an object"),
         ({"v": {"$in": 1}}, "filter.v.$in should be a list"),

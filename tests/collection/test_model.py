@@ -24,7 +24,9 @@ DATES = ["2024-01-01", "2024-01-01T01:00:00+01:00", "2023-12-31T23:30:00-01:00"]
 ordered = st.sampled_from([0, 1, 1.0, 2.5, 2**53, 2**53 + 1, float(2**53), "", "1", "x", *DATES])
 scalars = ordered | st.booleans() | st.none()
 flat = scalars | st.lists(scalars, max_size=3)
-documents = st.fixed_dictionaries({}, optional={"a": flat, "b": flat, "c": st.fixed_dictionaries({"d": flat})})
+documents = st.fixed_dictionaries(
+    {}, optional={"a": flat, "b": flat, "id": flat, "c": st.fixed_dictionaries({"d": flat})}
+)
 operators = st.one_of(
     st.dictionaries(st.sampled_from(["$eq", "$ne"]), scalars, min_size=1),
     st.dictionaries(st.sampled_from(["$gt", "$gte", "$lt", "$lte"]), ordered, min_size=1, max_size=2),
@@ -32,7 +34,7 @@ operators = st.one_of(
     st.fixed_dictionaries({"$exists": st.booleans()}),
 )
 filters = st.recursive(
-    st.dictionaries(st.sampled_from(["a", "b", "c.d"]), scalars | operators, min_size=1, max_size=1),
+    st.dictionaries(st.sampled_from(["a", "b", "c.d", "id"]), scalars | operators, min_size=1, max_size=1),
     lambda inner: (
         st.fixed_dictionaries({"$not": inner})
         | st.dictionaries(st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=2), min_size=1)
@@ -61,7 +63,7 @@ class CollectionMachine(RuleBasedStateMachine):
         shutil.rmtree(self.root)
 
     def matching(self, conditions):
-        return sorted(point_id for point_id, (_, document) in self.model.items() if passes(document, conditions))
+        return sorted(name for name, (_, document) in self.model.items() if passes(name, document, conditions))
 
     def send(self, points):
         names, rows, metadata = zip(*points, strict=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.collection.filters import Among, Compare, Exists, Filter, Join, Not
+from nearcube.collection.filters import ID_KEY, Among, Compare, Exists, Filter, Join, Not, id_values
 from nearcube.collection.metadata import KINDS, Kind, Metadata, instant, values_at
 
 Mask = NDArray[np.bool_]
@@ -53,8 +53,11 @@ class ColumnBuilder:
         self._field = field
         self._places: dict[Kind, dict[Any, list[int]]] = {kind: defaultdict(list) for kind in KINDS.values()}
 
-    def add(self, places: list[int], documents: list[Metadata]) -> None:
+    def add(self, places: list[int], ids: list[str], documents: list[Metadata]) -> None:
         key = self._field.key
+        if key == ID_KEY:
+            self._add_ids(places, ids)
+            return
         pairs = zip(places, documents, strict=True)
         if "." in key:
             found = [(place, value) for place, document in pairs for value in values_at(document, key)]
@@ -68,11 +71,19 @@ class ColumnBuilder:
                 if kind := KINDS.get(type(element)):
                     self._places[kind][0 if element is None else element].append(place)
 
+    def _add_ids(self, places: list[int], ids: list[str]) -> None:
+        if self._field.presence_only:
+            self._places["null"][0] += places
+            return
+        for place, point_id in zip(places, ids, strict=True):
+            for kind, value in id_values(point_id):
+                self._places[kind][value].append(place)
+
     def finish(self) -> Column:
         # A date is also text, so that it can be compared with a prefix such as "2024".
         dates = self._places["date"] = defaultdict(list)
         for text, places in self._places["text"].items():
-            if (moment := instant(text)) is not None:
+            if self._field.key != ID_KEY and (moment := instant(text)) is not None:
                 dates[moment] += places
         return {kind: Postings(places) for kind, places in self._places.items() if places}
 

@@ -1,6 +1,7 @@
 """The filter language, checked and parsed into a tree that can be a dictionary key."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from nearcube.collection.metadata import KINDS, Kind, instant
 from nearcube.errors import InvalidInputError
 
 MAX_KEY_LENGTH = 1024
+# The key under which a tree reaches a point's id. No filter can name a metadata key that starts with a dollar.
+ID_KEY = "$id"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _OPERATORS = "$eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, $exists or $not"
 
 
@@ -52,6 +56,11 @@ def parse_filter(document: dict[str, Any] | None) -> Filter | None:
     return _Parser().filter(document, "filter", 1) if document else None
 
 
+def id_values(point_id: str) -> list[tuple[Kind, Any]]:
+    """What an id is to a filter: text, also a number if it is an integer's decimal spelling, and never a date."""
+    return [("text", point_id), ("number", int(point_id))] if _INTEGER.fullmatch(point_id) else [("text", point_id)]
+
+
 class _Parser:
     def __init__(self) -> None:
         self._conditions = 0
@@ -71,8 +80,8 @@ class _Parser:
             if not isinstance(value, list) or not value:
                 raise InvalidInputError(f"{where} should be a list of one or more filters")
             return _join(key == "$and", [self.filter(part, f"{where}[{i}]", depth + 1) for i, part in enumerate(value)])
-        if key.startswith("$"):
-            raise InvalidInputError(f"{where} is not known here: use $and, $or, $not or a metadata key")
+        if key.startswith("$") and key != ID_KEY:
+            raise InvalidInputError(f"{where} is not known here: use $and, $or, $not, $id or a metadata key")
         if isinstance(value, dict):
             return self._operators(key, value, where, depth)
         return self._condition(key, "$eq", value, where)
@@ -91,26 +100,42 @@ class _Parser:
         self._conditions += 1
         if self._conditions > MAX_FILTER_CONDITIONS:
             raise InvalidInputError(f"filter has more than the limit of {MAX_FILTER_CONDITIONS} conditions")
-        if operator in ("$eq", "$ne"):
-            among = _among(key, [_typed(operand, where)])
-            return among if operator == "$eq" else Not(among)
         if operator in ("$in", "$nin"):
             if not isinstance(operand, list):
                 raise InvalidInputError(f"{where} should be a list")
             self._values += len(operand)
             if self._values > MAX_FILTER_VALUES:
                 raise InvalidInputError(f"filter lists more than the limit of {MAX_FILTER_VALUES:,} values")
-            among = _among(key, [_typed(value, f"{where}[{i}]") for i, value in enumerate(operand)])
-            return among if operator == "$in" else Not(among)
-        if operator in ("$gt", "$gte", "$lt", "$lte"):
-            if type(operand) not in (int, float, str):
-                raise InvalidInputError(f"{where} should be a number, a string or an ISO date")
-            return Compare(key, operator, *_typed(operand, where))
-        if operator == "$exists":
-            if not isinstance(operand, bool):
-                raise InvalidInputError(f"{where} should be true or false")
-            return Exists(key) if operand else Not(Exists(key))
-        raise InvalidInputError(f'{where} is not an operator: use {_OPERATORS}, or "a.b" to reach a nested key')
+        test = _test(key, operator, operand, where)
+        if key == "id":  # The metadata key where a point has one, and otherwise the point's id.
+            on_id = _test(ID_KEY, operator, operand, where, any_kind=True)
+            test = _join(False, [test, _join(True, [Not(Exists(key)), on_id])])
+        return Not(test) if operator in ("$ne", "$nin") or (operator == "$exists" and not operand) else test
+
+
+def _test(key: str, operator: str, operand: Any, where: str, *, any_kind: bool = False) -> Filter:
+    """What an operator tests, or the opposite if the operator is a negative one."""
+
+    def typed(value: Any, where: str) -> tuple[Kind, Any]:
+        if key == ID_KEY and isinstance(value, str):
+            return "text", value
+        if key == ID_KEY and not any_kind and type(value) not in (int, float):
+            raise InvalidInputError(f"{where} should be an id: a string or an integer; $in takes a list")
+        return _typed(value, where)
+
+    if operator in ("$eq", "$ne"):
+        return _among(key, [typed(operand, where)])
+    if operator in ("$in", "$nin"):
+        return _among(key, [typed(value, f"{where}[{i}]") for i, value in enumerate(operand)])
+    if operator in ("$gt", "$gte", "$lt", "$lte"):
+        if type(operand) not in (int, float, str):
+            raise InvalidInputError(f"{where} should be a number, a string or an ISO date")
+        return Compare(key, operator, *typed(operand, where))
+    if operator == "$exists":
+        if not isinstance(operand, bool):
+            raise InvalidInputError(f"{where} should be true or false")
+        return Exists(key)
+    raise InvalidInputError(f'{where} is not an operator: use {_OPERATORS}, or "a.b" to reach a nested key')
 
 
 def _check_object(document: Any, where: str, depth: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearcube.collection import metadata
 from nearcube.collection.columns import Column, ColumnBuilder, Field, Mask, evaluate, fields_of
-from nearcube.collection.filters import Filter
+from nearcube.collection.filters import ID_KEY, Filter
 from nearcube.storage.points import PointStore, Rows
 
 BLOCK_ROWS = 1 << 14
@@ -100,11 +100,12 @@ class Matcher:
     def _read(self, low: int, high: int, fields: set[Field]) -> _Page:
         builders = {field: ColumnBuilder(field) for field in fields}
         stored = np.zeros(high - low, np.bool_)
-        for rows, encoded in self._store.scan_metadata(low, high):
+        with_ids = any(field.key == ID_KEY for field in fields)
+        for rows, ids, encoded in self._store.scan_metadata(low, high, ids=with_ids):
             stored[rows - low] = True
-            places, documents = (rows - low).tolist(), metadata.decode(encoded)
+            points = (rows - low).tolist(), metadata.decode(ids), metadata.decode(encoded)
             for builder in builders.values():
-                builder.add(places, documents)
+                builder.add(*points)
         columns = {field: builder.finish() for field, builder in builders.items()}
         return _Page(low, high, columns, stored, None if stored.all() else self._just_removed(low, high) & ~stored)
 

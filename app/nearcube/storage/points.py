@@ -220,14 +220,15 @@ class PointStore:
         sql = "SELECT total(length(vector)) FROM carray(?) CROSS JOIN vectors ON row = value"
         return int(self.database.read(sql, (apsw.carray(rows),))[0][0])
 
-    def scan_metadata(self, low: int, high: int) -> Iterator[tuple[Rows, bytes]]:
-        """The rows in [low, high) a few at a time, with their metadata as one JSON array."""
-        sql = """SELECT group_concat(row), CAST('[' || group_concat(metadata) || ']' AS BLOB)
+    def scan_metadata(self, low: int, high: int, *, ids: bool) -> Iterator[tuple[Rows, bytes, bytes]]:
+        """The rows in [low, high) a few at a time, with their ids, if wanted, and their metadata as JSON arrays."""
+        names = "json_group_array(id)" if ids else "'[]'"
+        sql = f"""SELECT group_concat(row), CAST({names} AS BLOB), CAST('[' || group_concat(metadata) || ']' AS BLOB)
         FROM points WHERE row >= ? AND row < ?"""
         for start in range(low, high, ROWS_PER_STATEMENT):
-            [(rows, metadata)] = self.database.read(sql, (start, min(high, start + ROWS_PER_STATEMENT)))
+            [(rows, named, metadata)] = self.database.read(sql, (start, min(high, start + ROWS_PER_STATEMENT)))
             if rows:
-                yield _parse_rows(rows), metadata
+                yield _parse_rows(rows), named, metadata
 
 
 def _log_removals(connection: apsw.Connection, total: int, rows: Rows) -> int:
