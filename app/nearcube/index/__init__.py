@@ -1,9 +1,9 @@
 """The engine: cubes, cells, probing and calibration, on numbered rows."""
 
-from nearcube.index.cubes import CubePlace
+from nearcube.index.column import Arrays
+from nearcube.index.dense.cubes import CubePlace
 from nearcube.index.index import Index
 from nearcube.index.inspection import Placement, Stats
-from nearcube.index.segment import Arrays
 from nearcube.index.store import Shelf
 from nearcube.index.subset import Subset
 from nearcube.index.vectors import check_vectors

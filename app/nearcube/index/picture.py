@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.index.cubes import cube_at, spaced
-from nearcube.index.inspection import bucket_sizes, copies_in, main_segment
+from nearcube.index.column import ColumnReader, Positions, Space, vectors_of
+from nearcube.index.dense.cubes import cube_at, spaced
+from nearcube.index.inspection import bucket_sizes, main_column, quantized_in
 from nearcube.index.plan import Plan
-from nearcube.index.segment import Part, Positions, Space, vectors_of
 from nearcube.projection.inputs import Vectors, stacked
 
 _BARS = 30
@@ -17,7 +17,7 @@ _BARS = 30
 
 @dataclass(frozen=True)
 class Probe:
-    """One search. Counts are over all segments."""
+    """One search. Counts are over all columns."""
 
     position: list[float]
     # The hits' positions, nearest first.
@@ -32,7 +32,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Picture:
-    """Positions are in the largest segment's top cube: `dims` coordinates from 0 to 1, in cells of side `epsilon`."""
+    """Positions are in the largest column's top cube: `dims` coordinates from 0 to 1, in cells of side `epsilon`."""
 
     # Bar i counts the buckets of i × bar_width + 1 to (i + 1) × bar_width points.
     bar_width: int
@@ -47,7 +47,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Trace:
-    """A search's query and hits, and for each part that it probed, which cells it opened."""
+    """A search's query and hits, and for each reader that it probed, which cells it opened."""
 
     vectors: Vectors
     opened: list[NDArray[np.bool_] | None]
@@ -55,49 +55,51 @@ class Trace:
 
 
 def trace(
-    plan: Plan, parts: tuple[Part, ...], query: Vectors, k: int, radius: float | None, without: int | None
+    plan: Plan, readers: tuple[ColumnReader, ...], query: Vectors, k: int, radius: float | None, without: int | None
 ) -> Trace:
     """Run a search by its usual plan, with the kernel marking the cells that it opens."""
-    if not parts:
+    if not readers:
         return Trace(query, [], 0)
-    pairs = list(zip(parts, plan.fields, strict=True))
-    opened = [np.zeros(part.segment.cells, np.bool_) if view["patience"] else None for part, view in pairs]
-    scanned = sum(min(part.live, view.get("match_count", part.live)) for part, view in pairs if not view["patience"])
+    pairs = list(zip(readers, plan.fields, strict=True))
+    opened = [np.zeros(reader.column.cells, np.bool_) if view["stop_threshold"] else None for reader, view in pairs]
+    scanned = sum(
+        min(reader.live, view.get("match_count", reader.live)) for reader, view in pairs if not view["stop_threshold"]
+    )
     watched = Plan([view | {"opened": marks} for view, marks in zip(plan.fields, opened, strict=True)])
     rows = watched.run(query, k, 1, math.inf if radius is None else radius)[0][0]
     rows = rows[(rows >= 0) & (rows != without)][: k - (without is not None)]
-    return Trace(stacked([query, vectors_of(parts, parts[0].segment.space, rows)]), opened, scanned)
+    return Trace(stacked([query, vectors_of(readers, readers[0].column.space, rows)]), opened, scanned)
 
 
-def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None) -> Picture:
-    sizes = bucket_sizes(parts)
+def draw(readers: tuple[ColumnReader, ...], space: Space, points: int, trace: Trace | None) -> Picture:
+    sizes = bucket_sizes(readers)
     width = -(-int(sizes.max(initial=1)) // _BARS)
-    segment = main_segment(parts, space)
-    cube = cube_at(segment.arrays, 0)
+    column = main_column(readers, space)
+    cube = cube_at(column.arrays, 0)
 
     def locate(vectors: Vectors) -> list[list[float]]:
-        places = cube.place(copies_in(segment, vectors), np.arange(len(vectors), dtype=np.int32))
+        places = cube.place(quantized_in(column, vectors), np.arange(len(vectors), dtype=np.int32))
         rounded: list[list[float]] = places.astype(np.float64).round(4).tolist()
         return rounded
 
-    # Every part is sampled in proportion, and its buckets are numbered after those of the parts before it.
-    live, first_bucket = max(sum(part.live for part in parts), 1), 0
+    # Every reader is sampled in proportion, and its buckets are numbered after those of the readers before it.
+    live, first_bucket = max(sum(reader.live for reader in readers), 1), 0
     positions: list[list[float]] = []
     buckets: list[int] = []
     lit: list[bool] = []
     probed_buckets = probed_points = 0
-    for number, part in enumerate(parts):
-        sample = spaced(part.live_positions(), points * part.live // live)
-        positions += locate(part.segment.vectors[sample])
-        homes = part.segment.arrays.get("homes")
-        buckets += [-1] * len(sample) if homes is None else (homes[sample, 0] + first_bucket).tolist()
-        first_bucket += part.segment.cells
+    for number, reader in enumerate(readers):
+        sample = spaced(reader.live_positions(), points * reader.live // live)
+        positions += locate(reader.column.vectors[sample])
+        assignments = reader.column.arrays.get("assignments")
+        buckets += [-1] * len(sample) if assignments is None else (assignments[sample, 0] + first_bucket).tolist()
+        first_bucket += reader.column.cells
         if trace is None or (opened := trace.opened[number]) is None:
             lit += [False] * len(sample)
             continue
-        lit += _in_opened(part, opened, sample).tolist()
+        lit += _in_opened(reader, opened, sample).tolist()
         probed_buckets += int(opened.sum())
-        probed_points += int(_in_opened(part, opened, part.live_positions()).sum())
+        probed_points += int(_in_opened(reader, opened, reader.live_positions()).sum())
     probe = None
     if trace is not None:
         position, *neighbors = locate(trace.vectors)
@@ -106,6 +108,6 @@ def draw(parts: tuple[Part, ...], space: Space, points: int, trace: Trace | None
     return Picture(width, bars, len(cube.axes), cube.epsilon, positions, buckets, probe)
 
 
-def _in_opened(part: Part, opened: NDArray[np.bool_], positions: Positions) -> NDArray[np.bool_]:
-    homes = part.segment.arrays["homes"][positions]
-    return np.asarray((opened[homes] & (homes >= 0)).any(axis=1))
+def _in_opened(reader: ColumnReader, opened: NDArray[np.bool_], positions: Positions) -> NDArray[np.bool_]:
+    assignments = reader.column.arrays["assignments"][positions]
+    return np.asarray((opened[assignments] & (assignments >= 0)).any(axis=1))

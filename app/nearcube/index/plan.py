@@ -1,4 +1,4 @@
-"""A plan: how each segment is to be searched, packed for the kernels."""
+"""A plan: how each column is to be searched, packed for the kernels."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.index.segment import Part, Positions, Rows
+from nearcube.index.column import ColumnReader, Positions, Rows
 from nearcube.index.subset import Selection
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.layout import PAIR_WORK, VIEW
@@ -20,38 +20,38 @@ _NO_POSITIONS = np.empty(0, np.int32)
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard to probe a segment, and the work that this takes, roughly in bytes read."""
+    """How hard to probe a column, and the work that this takes, roughly in bytes read."""
 
-    patience: float
+    stop_threshold: float
     margin: float
     work: float = 0.0
 
 
-def scan_effort(part: Part, selection: Selection | None = None, margin: float = math.inf) -> Effort:
-    """The effort of scanning the allowed points' copies, or sparse points' postings, which finds the exact answer."""
-    space, arrays = part.segment.space, part.segment.arrays
+def scan_effort(reader: ColumnReader, selection: Selection | None = None, margin: float = math.inf) -> Effort:
+    """The effort of exact search: a scan of the allowed points' int8 vectors, or of sparse points' postings."""
+    space, arrays = reader.column.space, reader.column.arrays
     if space.sparse:
-        each = (2 * arrays["vector_starts"][part.count] / part.count + 8) * PAIR_WORK
-        work = arrays["postings_work"][0] if "postings_work" in arrays else part.count * each
+        each = (2 * arrays["vector_starts"][reader.count] / reader.count + 8) * PAIR_WORK
+        work = arrays["postings_work"][0] if "postings_work" in arrays else reader.count * each
     else:
-        each, work = 2 * space.width + 256, part.count * (space.width + 128)
+        each, work = 2 * space.width + 256, reader.count * (space.width + 128)
     return Effort(0.0, margin, work if selection is None else min(work, selection.size * each))
 
 
-def view(part: Part, effort: Effort, selection: Selection | None = None) -> dict[str, Any]:
+def view(reader: ColumnReader, effort: Effort, selection: Selection | None = None) -> dict[str, Any]:
     fields = {
-        "segment": part.segment.packed,
-        "count": part.count,
-        "alive": part.alive,
-        "weights": part.weights,
-        "patience": effort.patience,
+        "column": reader.column.packed,
+        "count": reader.count,
+        "alive": reader.alive,
+        "weights": reader.weights,
+        "stop_threshold": effort.stop_threshold,
         "margin": effort.margin,
         "work": effort.work,
     }
     if selection is not None:
         fields |= {"chosen": selection.mask, "matches": selection.matches, "match_count": selection.size}
-        if effort.patience and part.weights is not None:
-            fields["weights"] = np.minimum(part.weights, selection.weights(part))
+        if effort.stop_threshold and reader.weights is not None:
+            fields["weights"] = np.minimum(reader.weights, selection.weights(reader))
     return fields
 
 
@@ -66,7 +66,7 @@ class Plan:
         self.fields, self._packed = views, VIEW.pack(*views)
         self.address, self.views = self._packed.address, len(views)
         self.work: float = sum(view["work"] for view in views)
-        self.probes = any(view["patience"] for view in views)
+        self.probes = any(view["stop_threshold"] for view in views)
         # Whether its efforts rest on calibration, and so are worth auditing.
         self.estimated = estimated
 

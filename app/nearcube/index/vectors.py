@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearcube.errors import InvalidVectorError
-from nearcube.kernels.compiler import warm_up
-from nearcube.kernels.copies import first_out_of_range
+from nearcube.kernels.quantization import first_out_of_range
 from nearcube.projection.inputs import SparseVectors, Vectors, as_numbers, bad_numbers
 from nearcube.settings import MAX_COORDINATE, MAX_NON_ZEROS, Metric
 
@@ -20,7 +19,6 @@ def check_vectors(vectors: ArrayLike | SparseVectors, dim: int, metric: Metric) 
     matrix = np.atleast_2d(array) if len(array) else array.reshape(0, dim)
     if matrix.shape[1] != dim:
         raise InvalidVectorError(0, f"has {matrix.shape[1]} numbers, and should have {dim}")
-    warm_up()
     position = first_out_of_range(matrix, MAX_COORDINATE, metric != "cosine")
     if position < 0:
         return matrix

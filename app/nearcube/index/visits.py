@@ -9,9 +9,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.index.calibration import SURE_MARGIN, pick_sample, step_reaching, trusted_recall
+from nearcube.index.column import ColumnReader, Positions, dequantize
+from nearcube.index.dense.calibration import SURE_MARGIN, pick_sample, step_reaching, trusted_recall
 from nearcube.index.plan import Plan, leave_out, scan_effort, view
-from nearcube.index.segment import Part, Positions, copy_values
 from nearcube.index.threads import CORES
 from nearcube.kernels.layout import UNIT
 
@@ -26,19 +26,19 @@ _LINKS_PER_POINT = 10
 class Visits:
     """Each method returns a number of cells, or infinity where all are needed."""
 
-    def __init__(self, part: Part, recall: float) -> None:
-        self._part, self._recall, self._arrays = part, recall, part.segment.arrays
-        self._space = part.segment.space
-        self._sample = part.live_positions()[pick_sample(part.live, self._space.cube.seed)]
-        self._all = recall == 1 or part.live <= _FEW_POINTS
-        self._means = copy_values(self._arrays["means"], self._space.width).astype(np.float32)
+    def __init__(self, reader: ColumnReader, recall: float) -> None:
+        self._part, self._recall, self._arrays = reader, recall, reader.column.arrays
+        self._space = reader.column.space
+        self._sample = reader.live_positions()[pick_sample(reader.live, self._space.cube.seed)]
+        self._all = recall == 1 or reader.live <= _FEW_POINTS
+        self._centroids = dequantize(self._arrays["centroids"], self._space.width).astype(np.float32)
 
     def for_neighbours(self, k: int) -> float:
         if self._all:
             return math.inf
         others = nearest_by_scan(self._part, self._sample, k)[0]
         columns = np.linspace(0, k - 1, min(k, _LINKS_PER_POINT)).round().astype(int)
-        return self._enough([(self._points(ends), self._arrays["homes"][ends, 0]) for ends in others.T[columns]])
+        return self._enough([(self._points(ends), self._arrays["assignments"][ends, 0]) for ends in others.T[columns]])
 
     def for_radius(self, reach: float) -> float:
         """Real links may be too rare to sample, so links of the full length are made up.
@@ -51,8 +51,8 @@ class Visits:
         others = nearest_by_scan(self._part, self._sample, _LINKS_PER_POINT, unequal=True)[0]
         near = [self._points(ends) - starts for ends in others.T[::3]]
         far = [np.roll(starts, turn, axis=0) - np.roll(starts, -turn, axis=0) for turn in (1, 2, 3)]
-        units = self._arrays["copies"][self._sample].view(np.float32)[:, self._space.width // 4 + UNIT, None]
-        # Each end is rounded to bytes by itself, which can part their copies by more than the link is long.
+        units = self._arrays["int8_vectors"][self._sample].view(np.float32)[:, self._space.width // 4 + UNIT, None]
+        # Each end is rounded to bytes by itself, which can part their int8 vectors by more than the link is long.
         grain, reach = units.astype(np.float64) * math.sqrt(self._space.width), min(reach, 1e18)
         lengths = np.sqrt(reach**2 + grain * np.minimum(reach, grain / 6))
 
@@ -63,35 +63,35 @@ class Visits:
         return max(self._enough([along(ways) for ways in family]) for family in (near, far))
 
     def _points(self, positions: Positions) -> Points:
-        return copy_values(self._arrays["copies"][positions], self._space.width)
+        return dequantize(self._arrays["int8_vectors"][positions], self._space.width)
 
     def _scores(self, points: Points) -> NDArray[np.float32]:
-        scores = (-2 * points).astype(np.float32) @ self._means.T
+        scores = (-2 * points).astype(np.float32) @ self._centroids.T
         if self._space.metric != "dot":
-            scores += (self._means**2).sum(axis=1)
+            scores += (self._centroids**2).sum(axis=1)
         return scores
 
     def _enough(self, far_ends: list[tuple[Points, Numbers]]) -> float:
         """Given some lists of the other ends, and their cells, of one link from each sample point."""
-        each, homes = np.arange(len(self._sample)), self._arrays["homes"][self._sample, 0]
+        each, assignments = np.arange(len(self._sample)), self._arrays["assignments"][self._sample, 0]
 
         def ranking(points: Points, own: Numbers) -> NDArray[np.float32]:
-            scores = self._scores(points) + self._arrays["penalties"][: len(self._means)]
+            scores = self._scores(points) + self._arrays["penalties"][: len(self._centroids)]
             scores[each, own] = -np.inf
             return scores
 
         def rank(scores: NDArray[np.float32], cells: Numbers) -> Numbers:
             return np.asarray(np.count_nonzero(scores <= scores[each, cells, None], axis=1) - 1)
 
-        ours, found = ranking(self._points(self._sample), homes), np.zeros((len(each), len(self._means)))
+        ours, found = ranking(self._points(self._sample), assignments), np.zeros((len(each), len(self._centroids)))
         for points, cells in far_ends:
-            found[each, np.minimum(rank(ours, cells), rank(ranking(points, cells), homes))] += 1 / len(far_ends)
+            found[each, np.minimum(rank(ours, cells), rank(ranking(points, cells), assignments))] += 1 / len(far_ends)
         return step_reaching(trusted_recall(found.cumsum(axis=1), len(far_ends)), self._recall)
 
 
-def nearest_by_scan(part: Part, points: Positions, k: int, unequal: bool = False) -> tuple[Positions, Points]:
-    """The positions and distances of the k others nearest to some of a part's points, or of the k unequal ones."""
-    exact, queries = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), part.segment.vectors[points]
+def nearest_by_scan(reader: ColumnReader, points: Positions, k: int, unequal: bool = False) -> tuple[Positions, Points]:
+    """The positions and distances of the k others nearest to some of a reader's points, or of the k unequal ones."""
+    exact, queries = Plan([view(reader, scan_effort(reader, margin=SURE_MARGIN))]), reader.column.vectors[points]
     rows, distances, _ = exact.run(queries, k + 1, CORES, skipped=points if unequal else points[:0])
-    rows, distances = leave_out(part.rows[points, None], rows, distances)
-    return np.searchsorted(part.rows, rows).astype(np.int32), distances
+    rows, distances = leave_out(reader.rows[points, None], rows, distances)
+    return np.searchsorted(reader.rows, rows).astype(np.int32), distances

@@ -1,8 +1,10 @@
 """Compiles the kernels, and caches the machine code by source and CPU."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -74,7 +76,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 # No reassociation: a distance must come out the same wherever it is computed.
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
-_waiting: list[Any] = []
+_entries: list[Any] = []
 _loading = threading.Lock()
 
 
@@ -105,21 +107,36 @@ def inline(function: Function) -> Function:
 
 
 def entry(function: Function) -> Function:
-    """A compiled function that Python calls, after `warm_up`. It releases the GIL."""
+    """A compiled function that Python calls. It is loaded or compiled at its first call, and releases the GIL."""
     dispatcher = numba.njit(function, nogil=True, **_OPTIONS)
     with contextlib.suppress(RuntimeError):  # Numba's way to say that the folder is not writable.
         dispatcher._cache = _Cache(function)
-    _waiting.append(dispatcher)
+
+    def load_as_annotated(*_: Any) -> Any:
+        _load([dispatcher], _announce)
+        return dispatcher
+
+    # Numba calls this when it has no code for a call's arguments, and then calls what it returns.
+    dispatcher._compile_for_args = load_as_annotated
+    _entries.append(dispatcher)
     return cast(Function, dispatcher)
 
 
-def warm_up(on_compile: Callable[[], None] = lambda: None) -> None:
-    """Load the entry points imported so far; `on_compile` is called first if some are not cached."""
+def warm_up(on_compile: Callable[[], None] | None = None) -> None:
+    """Load every entry point imported so far; `on_compile` is called first if some are not cached."""
+    _load(_entries, on_compile or _announce)
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("nearcube").warning("Nearcube is compiling its kernels for this CPU; later runs skip this")
+
+
+def _load(entries: list[Any], on_compile: Callable[[], None]) -> None:
     with _loading:
-        if not all(any(_FOLDER.glob(f"*.{waiting.__name__}-*.nbc")) for waiting in _waiting):
+        waiting = [dispatcher for dispatcher in entries if not dispatcher.overloads]
+        if not all(any(_FOLDER.glob(f"*.{dispatcher.__name__}-*.nbc")) for dispatcher in waiting):
             on_compile()
-        while _waiting:
-            dispatcher = _waiting[-1]
+        for dispatcher in waiting:
             dispatcher.compile(tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in _hints(dispatcher.py_func)))
             dispatcher.disable_compile()
-            _waiting.pop()

@@ -10,26 +10,22 @@ from typing import Any
 from numba import types
 
 from nearcube.kernels.compiler import Record, inline, kernel
-from nearcube.kernels.copies import square_of, vector_at
 from nearcube.kernels.lanes import LANES
-from nearcube.kernels.layout import COSINE, DOT, L2, segment_at
+from nearcube.kernels.layout import COSINE, DOT, L2, column_at
 from nearcube.kernels.memory import DOUBLES, FLOATS, I32, INTS, LONGS, Struct, advance, intrinsic, prefetch
+from nearcube.kernels.quantization import square_of, vector_at
 from nearcube.kernels.ranking import distance_between, record_hit
 
 JOIN = Struct(
-    segment=int,
+    {"radius": float, "parents": INTS},
+    # In place of a group, each point may have k positions and distances, nearest first.
+    {"k": int, "nearest": LONGS, "distances": DOUBLES, "locks": INTS},
+    column=int,
     members=INTS,
     starts=INTS,
     margin=float,
-    # How far each point still looks: a distance between copies, or a score under the dot metric.
+    # How far each point still looks: a distance between int8 vectors, or a score under the dot metric.
     reaches=FLOATS,
-    radius=float,
-    parents=INTS,
-    # With k above 0, each point has k positions and distances, nearest first, in place of a group.
-    k=int,
-    nearest=LONGS,
-    distances=DOUBLES,
-    locks=INTS,
 )
 join_at = JOIN.at
 _CONTENT = -1
@@ -59,7 +55,7 @@ _reach_of = inline(reach_of)
 def label_of(join: Record, point: int) -> int:
     """Two points with one label have nothing to gain from each other, now or later."""
     if join.k:
-        return _CONTENT if join.reaches[point] == 0 and segment_at(join.segment).metric != DOT else point
+        return _CONTENT if join.reaches[point] == 0 and column_at(join.column).metric != DOT else point
     parents = join.parents
     while parents[point] != point:
         above = parents[parents[point]]
@@ -72,13 +68,13 @@ def label_of(join: Record, point: int) -> int:
 @kernel
 def prefetch_point(join: Record, point: int) -> None:
     """Ask for what `link` reads first."""
-    segment, first, last = segment_at(join.segment), point * join.k, (point + 1) * join.k - 1
+    column, first, last = column_at(join.column), point * join.k, (point + 1) * join.k - 1
     prefetch(advance(join.locks, point))
     for place in (first, last):
         prefetch(advance(join.nearest, place))
         prefetch(advance(join.distances, place))
-    for axis in range(0, min(segment.dim + 1, 8 * LANES), LANES):
-        prefetch(advance(vector_at(segment, point), axis))
+    for axis in range(0, min(column.dim + 1, 8 * LANES), LANES):
+        prefetch(advance(vector_at(column, point), axis))
 
 
 @inline
@@ -90,10 +86,10 @@ def _lists(join: Record, point: int, other: int) -> bool:
 
 
 @kernel
-def _measure(segment: Record, one: int, other: int) -> float:
-    first = vector_at(segment, one)
-    square = square_of(segment, first) if segment.metric == COSINE else 0.0
-    return distance_between(segment, first, square, vector_at(segment, other))
+def _measure(column: Record, one: int, other: int) -> float:
+    first = vector_at(column, one)
+    square = square_of(column, first) if column.metric == COSINE else 0.0
+    return distance_between(column, first, square, vector_at(column, other))
 
 
 @kernel
@@ -106,7 +102,7 @@ def _enlist(join: Record, ranking: Record, point: int, other: int, distance: flo
     while not _swap_if(advance(join.locks, point), 0, 1):
         pass
     record_hit(ranking, other, distance)
-    join.reaches[point] = min(join.reaches[point], _reach_of(segment_at(join.segment).metric, ranking.distances[k - 1]))
+    join.reaches[point] = min(join.reaches[point], _reach_of(column_at(join.column).metric, ranking.distances[k - 1]))
     _swap_if(advance(join.locks, point), 1, 0)
 
 
@@ -115,7 +111,7 @@ def link(join: Record, ranking: Record, one: int, other: int) -> None:
     """Take in a pair. `ranking` is this thread's to work in."""
     if label_of(join, one) == label_of(join, other) or _lists(join, one, other):
         return
-    distance = _measure(segment_at(join.segment), one, other)
+    distance = _measure(column_at(join.column), one, other)
     if join.k:
         _enlist(join, ranking, one, other, distance)
         _enlist(join, ranking, other, one, distance)

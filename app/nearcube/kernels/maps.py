@@ -7,10 +7,10 @@ integer arithmetic alone: docs/projections.md gives the definition, and tests pi
 import numpy as np
 
 from nearcube.kernels.compiler import FloatRows, Floats, Longs, Pointer, entry, kernel
-from nearcube.kernels.copies import butterflies
 from nearcube.kernels.lanes import LANES, count_bits, hadamard, load, store
 from nearcube.kernels.memory import advance, keep_alive, pointer
 from nearcube.kernels.pairs import END, feature_at, value_at
+from nearcube.kernels.quantization import butterflies
 from nearcube.kernels.seeds import WORD_BITS, add_signs, draw, feature_key
 
 # A table holds this many equally likely entries.

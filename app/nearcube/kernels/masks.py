@@ -28,9 +28,9 @@ def flip_bits(mask: Octets, positions: Ints) -> None:
 
 
 @entry
-def count_by_cell(homes: IntRows, positions: Ints, change: int, counts: Ints) -> None:
+def count_by_cell(assignments: IntRows, positions: Ints, change: int, counts: Ints) -> None:
     """Add `change` to the count of every cell that holds one of the positions."""
     for position in positions:
-        for home in range(homes.shape[1]):
-            if homes[position, home] >= 0:
-                pointer(counts)[homes[position, home]] += change
+        for assignment in range(assignments.shape[1]):
+            if assignments[position, assignment] >= 0:
+                pointer(counts)[assignments[position, assignment]] += change

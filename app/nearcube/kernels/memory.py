@@ -67,6 +67,8 @@ def _caster(target: Any) -> Callable[..., Any]:
 BYTES, INTS, LONGS, FLOATS, DOUBLES = (
     types.CPointer(kind) for kind in (types.int8, types.int32, types.int64, types.float32, types.float64)
 )
+_DTYPES = {kind: [np.dtype(kind.dtype.name)] for kind in (BYTES, INTS, LONGS, FLOATS, DOUBLES)}
+_DTYPES[BYTES] += [np.dtype(np.uint8), np.dtype(np.bool_)]
 as_bytes, as_ints, as_longs, as_floats = map(_caster, (BYTES, INTS, LONGS, FLOATS))
 
 
@@ -105,25 +107,42 @@ extending.register_model(_Record)(extending.models.RecordModel)
 
 
 class Struct:
-    """A record of 8-byte fields: `int`, `float`, or a pointer type."""
+    """A record of 8-byte fields: `int`, `float`, or a pointer type.
 
-    def __init__(self, **fields: Any) -> None:
+    Each of the `optional` groups of fields is packed whole or not at all, and is then 0.
+    """
+
+    def __init__(self, *optional: dict[str, Any], **required: Any) -> None:
+        self.fields = required | {name: kind for group in optional for name, kind in group.items()}
+        self._required, self._optional = required.keys(), [group.keys() for group in optional]
         numbers = {int: types.int64, float: types.float64}
         members = [
             (name, {"type": numbers.get(kind, kind), "offset": 8 * place})
-            for place, (name, kind) in enumerate(fields.items())
+            for place, (name, kind) in enumerate(self.fields.items())
         ]
-        self.size = 8 * len(fields)
+        self.size = 8 * len(members)
         self.at = _caster(_Record(members, self.size, aligned=True))
-        self._fields = list(fields)
-        self._format = struct.Struct("".join("d" if kind is float else "q" for kind in fields.values()))
+        self._format = struct.Struct("".join("d" if kind is float else "q" for kind in self.fields.values()))
+        self._dtypes = {name: _DTYPES[kind] for name, kind in self.fields.items() if kind not in numbers}
 
     def pack(self, *records: dict[str, Any]) -> "Packed":
-        """Lay records out one after another. An array stands for its address, and a missing field is 0."""
-        data = b"".join(
-            self._format.pack(*(_number(record.get(field)) for field in self._fields)) for record in records
-        )
-        return Packed(np.frombuffer(data, np.int64), records)
+        """Lay records out one after another. An array stands for its address, and None for a field left out."""
+        return Packed(np.frombuffer(b"".join(map(self._pack, records)), np.int64), records)
+
+    def _pack(self, record: dict[str, Any]) -> bytes:
+        # Kernels trust what they are given, so a slip here would read wild memory.
+        values = {name: self._number(name, value) for name, value in record.items() if value is not None}
+        wanted = set(self._required).union(*(group for group in self._optional if not group.isdisjoint(values)))
+        if wanted != values.keys():
+            raise TypeError(f"these fields are missing or unknown: {sorted(wanted ^ values.keys())}")
+        return self._format.pack(*[values.get(name, 0) for name in self.fields])
+
+    def _number(self, name: str, value: Any) -> Any:
+        if (dtypes := self._dtypes.get(name)) is None:
+            return value.address if isinstance(value, Packed) else value
+        if not isinstance(value, np.ndarray) or value.dtype not in dtypes or not value.flags.c_contiguous:
+            raise TypeError(f"{name} should be a contiguous array of {dtypes[0]}")
+        return value.ctypes.data
 
 
 class Packed:
@@ -132,9 +151,3 @@ class Packed:
     def __init__(self, data: NDArray[np.int64], targets: object) -> None:
         self._owned = data, targets
         self.address: int = data.ctypes.data
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.ctypes.data
-    return value.address if isinstance(value, Packed) else value or 0

@@ -1,17 +1,17 @@
-"""Puts a segment's cells in order for one query, a wave at a time.
+"""Puts a column's cells in order for one query, a wave at a time.
 
 Every cell gets a rough score, which errs low. Those that could belong in the next wave move to a
-*pool* and are scored properly, so most means are only ever read as sign codes.
+*pool* and are scored properly, so most centroids are only ever read as sign codes.
 """
 
 import numpy as np
 
+from nearcube.kernels.backends import sum_tables
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import copy_at, facts_of, project_copy, score_copies
-from nearcube.kernels.forms import sum_tables
 from nearcube.kernels.lanes import LANES, load, splat, store, to_floats
-from nearcube.kernels.layout import FAR, SQUARE, segment_at
+from nearcube.kernels.layout import FAR, SQUARE, column_at
 from nearcube.kernels.memory import FLOATS, INTS, Struct, advance, as_floats, as_ints
+from nearcube.kernels.quantization import factors_of, int8_at, project_int8, score_int8
 from nearcube.kernels.ranking import is_masked, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, take_within, threshold
 
@@ -36,27 +36,27 @@ _order_at, _ORDER_SIZE = ORDER.at, ORDER.size
 
 
 @inline
-def _room(segment: Record) -> int:
-    room: int = (segment.cells + 3 * LANES) // LANES * LANES
+def _room(column: Record) -> int:
+    room: int = (column.cells + 3 * LANES) // LANES * LANES
     return room
 
 
 @inline
-def order_size(segment: Record) -> int:
-    return whole_lines(_ORDER_SIZE) + 20 * _room(segment)
+def order_size(column: Record) -> int:
+    return whole_lines(_ORDER_SIZE) + 20 * _room(column)
 
 
 @kernel
-def _score_grid(segment: Record, copy: Pointer, scores: Pointer) -> None:
+def _score_grid(column: Record, int8_vector: Pointer, scores: Pointer) -> None:
     """Score each cell of plain cubes by the squared distance from the query's place to its centre."""
-    dims, cells, starts = segment.cube_dims, segment.cells, segment.table_starts
+    dims, cells, starts = column.cube_dims, column.cells, column.table_starts
     for cell in range(cells):
         scores[cell] = 0
-    for axis in range(segment.tables * dims):
-        direction = advance(segment.cube_axes, axis * segment.width)
-        place = np.float32(project_copy(copy, segment.width, direction) + segment.cube_offsets[axis])
+    for axis in range(column.tables * dims):
+        direction = advance(column.cube_axes, axis * column.width)
+        place = np.float32(project_int8(int8_vector, column.width, direction) + column.cube_offsets[axis])
         place = min(max(place, np.float32(0)), np.float32(1))
-        centres = advance(segment.cell_centres, axis % dims * cells)
+        centres = advance(column.cell_centres, axis % dims * cells)
         for cell in range(starts[axis // dims], starts[axis // dims + 1]):
             scores[cell] += (centres[cell] - place) * (centres[cell] - place)
 
@@ -64,39 +64,39 @@ def _score_grid(segment: Record, copy: Pointer, scores: Pointer) -> None:
 @kernel
 def start_order(memory: int, ranking: Record, view: Record, tables: Pointer, unit: float, offset: float) -> Record:
     """Work in `order_size` bytes. A sum of table entries times `unit`, plus `offset`, errs below -2 <query, signs>."""
-    segment, order = segment_at(view.segment), _order_at(memory)
-    room, size = _room(segment), 2 * segment.code_axes
+    column, order = column_at(view.column), _order_at(memory)
+    room, size = _room(column), 2 * column.code_axes
     order.rough = rough = as_floats(memory + whole_lines(_ORDER_SIZE))
     order.pool_scores, order.wave_scores = advance(rough, room), advance(rough, 2 * room)
     order.pool_cells, order.wave_cells = as_ints(advance(rough, 3 * room)), as_ints(advance(rough, 4 * room))
     order.pooled = order.opened = 0
-    if segment.tables:
-        _score_grid(segment, ranking.copy, rough)
+    if column.tables:
+        _score_grid(column, ranking.int8_vector, rough)
     else:
-        own = facts_of(ranking.copy, segment.width)[SQUARE] * ranking.squares
-        for cell in range(0, segment.cells, LANES):
-            sums = to_floats(sum_tables(advance(segment.mean_codes, cell // LANES * size), tables, size))
-            crosses = (sums * unit + offset) * load(segment.mean_scales, cell)
-            store(rough, cell, crosses + load(segment.mean_biases, cell) + own)
-        ranking.work += segment.cells * size // LANES
-    store(rough, segment.cells, splat(GONE))
+        own = factors_of(ranking.int8_vector, column.width)[SQUARE] * ranking.squares
+        for cell in range(0, column.cells, LANES):
+            sums = to_floats(sum_tables(advance(column.centroid_codes, cell // LANES * size), tables, size))
+            crosses = (sums * unit + offset) * load(column.centroid_scales, cell)
+            store(rough, cell, crosses + load(column.centroid_biases, cell) + own)
+        ranking.work += column.cells * size // LANES
+    store(rough, column.cells, splat(GONE))
     if is_masked(view):
-        for cell in range(segment.cells):
+        for cell in range(column.cells):
             rough[cell] = rough[cell] if view.weights[cell] else GONE
-    order.covered, order.stride = lowest_and_step(rough, segment.cells)
+    order.covered, order.stride = lowest_and_step(rough, column.cells)
     return order
 
 
 @kernel
 def _admit(order: Record, ranking: Record, limit: float) -> None:
-    segment = segment_at(ranking.segment)
+    column = column_at(ranking.column)
     scores, cells = advance(order.pool_scores, order.pooled), advance(order.pool_cells, order.pooled)
-    count = take_within(order.rough, segment.cells, limit, scores, cells)
-    if not segment.tables:
-        width, means, query, squares = segment.width, segment.means, ranking.copy, ranking.squares
+    count = take_within(order.rough, column.cells, limit, scores, cells)
+    if not column.tables:
+        width, centroids, query, squares = column.width, column.centroids, ranking.int8_vector, ranking.squares
         for i in range(count):
-            score = score_copies(copy_at(means, cells[i], width), query, width, squares)
-            scores[i] = score + segment.penalties[cells[i]]
+            score = score_int8(int8_at(centroids, cells[i], width), query, width, squares)
+            scores[i] = score + column.penalties[cells[i]]
         ranking.work += count * width
     store(scores, count, splat(GONE))
     order.pooled, order.covered = order.pooled + count, limit
@@ -106,7 +106,7 @@ def _admit(order: Record, ranking: Record, limit: float) -> None:
 def next_wave(order: Record, ranking: Record, wanted: int) -> tuple[float, float]:
     """Choose about `wanted` of the best cells that are left. Returns the least and the most that they score."""
     if order.pooled - order.opened < wanted and order.covered < FAR:
-        cells = segment_at(ranking.segment).cells
+        cells = column_at(ranking.column).cells
         _admit(order, ranking, threshold(order.rough, cells, wanted + _SPARE, order.covered, order.stride))
     scores = order.pool_scores
     low, step = lowest_and_step(scores, order.pooled)

@@ -1,4 +1,4 @@
-"""The exact search of a sparse segment, through the list of the points that have each feature.
+"""The exact search of a sparse column, through the list of the points that have each feature.
 
 A list holds positions in increasing order, with values divided by their vector's length. So adding
 up a query's lists gives every point's cosine, in float32; whatever could then matter is measured.
@@ -9,11 +9,11 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import copy_at, facts_of, vector_at
 from nearcube.kernels.lanes import LANES, first_bit, load, splat, store, to_doubles, where
-from nearcube.kernels.layout import COSINE, L2, PAIR_WORK, POSTING_WORK, segment_at
+from nearcube.kernels.layout import COSINE, L2, PAIR_WORK, POSTING_WORK, column_at
 from nearcube.kernels.memory import address, advance, as_floats, as_ints, as_longs
 from nearcube.kernels.pairs import END, feature_at, value_at
+from nearcube.kernels.quantization import factors_of, int8_at, vector_at
 from nearcube.kernels.ranking import distance_between, is_allowed, is_skipped, is_unbeatable, record_hit
 
 # The points whose sums are in the cache at one time.
@@ -29,24 +29,24 @@ def postings_size(query_pairs: int) -> int:
 
 @kernel
 def _measure(ranking: Record, view: Record, position: int) -> None:
-    segment = segment_at(view.segment)
-    facts = facts_of(copy_at(segment.copies, position, segment.width), segment.width)
-    if is_allowed(view, position) and not is_skipped(ranking, facts):
-        distance = distance_between(segment, ranking.query, ranking.query_square, vector_at(segment, position))
-        record_hit(ranking, segment.rows[position], distance)
+    column = column_at(view.column)
+    factors = factors_of(int8_at(column.int8_vectors, position, column.width), column.width)
+    if is_allowed(view, position) and not is_skipped(ranking, factors):
+        distance = distance_between(column, ranking.query, ranking.query_square, vector_at(column, position))
+        record_hit(ranking, column.rows[position], distance)
 
 
 @kernel
-def _find_lists(segment: Record, query: Pointer, lists: Pointer) -> int:
+def _find_lists(column: Record, query: Pointer, lists: Pointer) -> int:
     """For each of the query's features that has a list, write its start, its end, and the place in the query."""
     count = place = 0
     while query[place] != END:
-        feature, low, span = feature_at(query, place), 0, segment.feature_count
+        feature, low, span = feature_at(query, place), 0, column.feature_count
         while span > 1:
             half = span // 2
-            low, span = low + half * (segment.features[low + half] <= feature), span - half
-        if segment.features[low] == feature:
-            lists[3 * count], lists[3 * count + 1] = segment.posting_starts[low], segment.posting_starts[low + 1]
+            low, span = low + half * (column.features[low + half] <= feature), span - half
+        if column.features[low] == feature:
+            lists[3 * count], lists[3 * count + 1] = column.posting_starts[low], column.posting_starts[low + 1]
             lists[3 * count + 2], count = place, count + 1
         place += 1
     return count
@@ -67,8 +67,8 @@ def _to_beat(ranking: Record, metric: int) -> float:
 
 @kernel
 def _add_lists(ranking: Record, view: Record, lists: Pointer, count: int, sums: Pointer) -> None:
-    segment, query = segment_at(view.segment), as_longs(ranking.query)
-    metric, positions, values = segment.metric, segment.posting_positions, segment.posting_values
+    column, query = column_at(view.column), as_longs(ranking.query)
+    metric, positions, values = column.metric, column.posting_positions, column.posting_values
     length = math.sqrt(ranking.query_square) or 1.0
     gain, rounding = length * (2 if metric == L2 else 1), np.float32((count + 8) * 1.2e-7)
     for first in range(0, view.count, _SPAN):
@@ -86,7 +86,7 @@ def _add_lists(ranking: Record, view: Record, lists: Pointer, count: int, sums: 
         for start in range(0, last - first, LANES):
             merits = to_doubles(where(load(as_ints(sums), start) == _UNTOUCHED, 0, load(sums, start) + rounding))
             if metric != COSINE:
-                lengths = load(segment.lengths, first + start)
+                lengths = load(column.lengths, first + start)
                 merits = (merits * gain - lengths * (metric == L2)) * lengths
             mask = ~(merits <= to_beat) & (1 << min(last - first - start, LANES)) - 1
             while mask:
@@ -98,15 +98,15 @@ def _add_lists(ranking: Record, view: Record, lists: Pointer, count: int, sums: 
 
 @kernel
 def scan_sparse(ranking: Record, view: Record, memory: int) -> None:
-    """Search a sparse segment exactly, in `postings_size` bytes: by its lists, unless few points are allowed."""
-    segment, sums = segment_at(view.segment), as_floats(memory)
+    """Search a sparse column exactly, in `postings_size` bytes: by its lists, unless few points are allowed."""
+    column, sums = column_at(view.column), as_floats(memory)
     allowed = view.match_count if address(view.matches) else view.count
-    if segment.feature_count:
+    if column.feature_count:
         lists = as_longs(advance(sums, _SPAN))
-        count, postings = _find_lists(segment, as_longs(ranking.query), lists), view.count // 4
+        count, postings = _find_lists(column, as_longs(ranking.query), lists), view.count // 4
         for term in range(count):
             postings += lists[3 * term + 1] - lists[3 * term]
-        if postings * POSTING_WORK < allowed * (count + segment.vector_starts[view.count] / view.count) * PAIR_WORK:
+        if postings * POSTING_WORK < allowed * (count + column.vector_starts[view.count] / view.count) * PAIR_WORK:
             _add_lists(ranking, view, lists, count, sums)
             return
     for place in range(allowed):

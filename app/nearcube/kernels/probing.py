@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
+from nearcube.kernels.backends import store_chosen, sum_tables
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import facts_of
-from nearcube.kernels.forms import store_chosen, sum_tables
 from nearcube.kernels.lanes import (
     LANES,
     count_bits,
@@ -17,7 +16,7 @@ from nearcube.kernels.lanes import (
     to_floats,
     where,
 )
-from nearcube.kernels.layout import BLOCK_EXTRA, FAR, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BLOCK_EXTRA, FAR, SQUARE, UNIT, column_at
 from nearcube.kernels.memory import (
     BYTES,
     FLOATS,
@@ -32,6 +31,7 @@ from nearcube.kernels.memory import (
     prefetch,
 )
 from nearcube.kernels.ordering import next_wave, order_size, start_order
+from nearcube.kernels.quantization import factors_of
 from nearcube.kernels.ranking import is_allowed, is_masked, is_unbeatable, refine, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, threshold
 
@@ -55,20 +55,20 @@ _probe_at, _PROBE_SIZE = PROBE.at, PROBE.size
 
 
 @inline
-def _own_size(segment: Record) -> int:
-    return whole_lines(_PROBE_SIZE + LINE + 4 * segment.code_axes + 12 * (_CANDIDATES + 3 * LANES))
+def _own_size(column: Record) -> int:
+    return whole_lines(_PROBE_SIZE + LINE + 4 * column.code_axes + 12 * (_CANDIDATES + 3 * LANES))
 
 
 @inline
-def probe_size(segment: Record) -> int:
-    return _own_size(segment) + order_size(segment)
+def probe_size(column: Record) -> int:
+    return _own_size(column) + order_size(column)
 
 
 @kernel
-def _start_probe(memory: int, segment: Record) -> Record:
+def _start_probe(memory: int, column: Record) -> Record:
     probe = _probe_at(memory)
     probe.tables = as_bytes(memory + whole_lines(_PROBE_SIZE))
-    probe.estimates = as_floats(advance(probe.tables, 4 * segment.code_axes))
+    probe.estimates = as_floats(advance(probe.tables, 4 * column.code_axes))
     probe.tags = as_ints(advance(probe.estimates, _CANDIDATES + 3 * LANES))
     probe.chosen = advance(probe.tags, _CANDIDATES + 3 * LANES)
     probe.count = 0
@@ -76,14 +76,19 @@ def _start_probe(memory: int, segment: Record) -> Record:
 
 
 @kernel
-def _fill_tables(probe: Record, copy: Pointer, width: int, axes: int, values: Pointer) -> None:
+def _fill_tables(probe: Record, int8_vector: Pointer, width: int, axes: int, values: Pointer) -> None:
     """For each four axes, the query's product with all 16 sign patterns, as 0 to 126."""
     peak = 1
     for axis in range(0, axes, 4):
-        size = abs(copy[axis]) + abs(copy[axis + 1]) + abs(copy[axis + 2]) + abs(copy[axis + 3])
+        size = (
+            abs(int8_vector[axis])
+            + abs(int8_vector[axis + 1])
+            + abs(int8_vector[axis + 2])
+            + abs(int8_vector[axis + 3])
+        )
         peak = max(peak, size)
     for axis in range(0, axes, LANES):
-        store(values, axis, to_floats(load(copy, axis)) * (63 / peak))
+        store(values, axis, to_floats(load(int8_vector, axis)) * (63 / peak))
     minus = splat(np.float32(-1))
     a, b, c, d = where(0xAAAA, 1, minus), where(0xCCCC, 1, minus), where(0xF0F0, 1, minus), where(0xFF00, 1, minus)
     tables = probe.tables
@@ -92,7 +97,7 @@ def _fill_tables(probe: Record, copy: Pointer, width: int, axes: int, values: Po
         entries = a * four[0] + 63 + b * four[1] + c * four[2] + d * four[3]
         # A code byte's low nibble looks in one line of tables, and its high nibble in the next.
         store(tables, (group >> 3) * 2 * LINE + (group & 1) * LINE + (group >> 1 & 3) * LANES, round_to_bytes(entries))
-    probe.unit = -2 * peak / 63 * facts_of(copy, width)[UNIT]
+    probe.unit = -2 * peak / 63 * factors_of(int8_vector, width)[UNIT]
     probe.offset = -63 * (axes // 4) * probe.unit
 
 
@@ -132,29 +137,29 @@ def _drain(ranking: Record, view: Record, probe: Record) -> None:
 
 
 @inline
-def _first_block(segment: Record, cell: int) -> Pointer:
-    return advance(segment.blocks, (segment.cell_starts[cell] >> 4) * (2 * segment.code_axes + BLOCK_EXTRA))
+def _first_block(column: Record, cell: int) -> Pointer:
+    return advance(column.blocks, (column.cell_starts[cell] >> 4) * (2 * column.code_axes + BLOCK_EXTRA))
 
 
 @kernel
 def _scan_wave(ranking: Record, view: Record, probe: Record, order: Record) -> None:
     """Gather the points of a wave's cells whose sign codes put them within reach of the bound."""
-    segment = segment_at(view.segment)
-    size, tables, estimates, tags = 2 * segment.code_axes, probe.tables, probe.estimates, probe.tags
-    own_square = facts_of(ranking.copy, segment.width)[SQUARE]
+    column = column_at(view.column)
+    size, tables, estimates, tags = 2 * column.code_axes, probe.tables, probe.estimates, probe.tags
+    own_square = factors_of(ranking.int8_vector, column.width)[SQUARE]
     cells, count, bound = order.wave_size, 0, np.float32(ranking.bound)
     for i in range(cells):
         cell = order.wave_cells[i]
         base = own_square * ranking.squares
-        if not segment.tables:
-            base = order.wave_scores[i] - segment.penalties[cell]
+        if not column.tables:
+            base = order.wave_scores[i] - column.penalties[cell]
         # The tables' own rounding counts too, where the query is far nearer the cell than the centre.
         reach = math.sqrt(max(base, 0.0) + 0.002 * own_square) if ranking.squares else 1.0
-        scale = segment.cell_scales[cell]
+        scale = column.cell_scales[cell]
         unit, offset = np.float32(probe.unit * scale), np.float32((probe.offset - probe.allowance * reach) * scale)
-        block, coming = _first_block(segment, cell), _first_block(segment, order.wave_cells[min(i + 1, cells - 1)])
-        first = segment.cell_starts[cell] & 15
-        left, inside = first + segment.cell_sizes[cell], 0xFFFF << first
+        block, coming = _first_block(column, cell), _first_block(column, order.wave_cells[min(i + 1, cells - 1)])
+        first = column.cell_starts[cell] & 15
+        left, inside = first + column.cell_sizes[cell], 0xFFFF << first
         ranking.work += left * (size + BLOCK_EXTRA) // LANES
         while left > 0:
             for line in range(0, size + BLOCK_EXTRA, LINE):
@@ -176,7 +181,7 @@ def _scan_wave(ranking: Record, view: Record, probe: Record, order: Record) -> N
 
 
 @inline
-def _promise(ranking: Record, segment: Record, cost: float, gap: float) -> float:
+def _promise(ranking: Record, column: Record, cost: float, gap: float) -> float:
     """How likely further cells are to hold a neighbour, for each point scanned.
 
     It is high while the best points are recent finds and the next cells score nearly as well as the first.
@@ -184,34 +189,34 @@ def _promise(ranking: Record, segment: Record, cost: float, gap: float) -> float
     hits, times = 0, 0.0
     while hits < ranking.best_count and ranking.best_scores[hits] <= ranking.bound:
         hits, times = hits + 1, times + ranking.best_times[hits]
-    scale = ranking.bound if ranking.squares else segment.typical_radius
-    fading = 1.0 if segment.tables else math.exp(-4 * min(gap / (scale + 1e-36), 3.0))
+    scale = ranking.bound if ranking.squares else column.typical_radius
+    fading = 1.0 if column.tables else math.exp(-4 * min(gap / (scale + 1e-36), 3.0))
     promise: float = (times / (cost * max(hits, 1)) + 0.02) * fading / cost
     return promise
 
 
 @kernel
 def probe_cells(ranking: Record, view: Record, memory: int) -> None:
-    """Search one segment's buckets, working in `probe_size` bytes at `memory`."""
-    segment = segment_at(view.segment)
-    probe, width, axes = _start_probe(memory, segment), segment.width, segment.code_axes
-    _fill_tables(probe, ranking.copy, width, axes, ranking.values)
+    """Search one column's buckets, working in `probe_size` bytes at `memory`."""
+    column = column_at(view.column)
+    probe, width, axes = _start_probe(memory, column), column.width, column.code_axes
+    _fill_tables(probe, ranking.int8_vector, width, axes, ranking.values)
     # The standard error of the sign-code estimator, whose signs keep 2/pi of their axes' share of a residual.
     probe.allowance = 2 * view.margin * math.sqrt(axes / width * (1 - 2 / math.pi * axes / width))
-    reach = math.sqrt(facts_of(ranking.copy, width)[SQUARE])
+    reach = math.sqrt(factors_of(ranking.int8_vector, width)[SQUARE])
     low_offset = probe.offset - probe.allowance * reach
-    order = start_order(memory + _own_size(segment), ranking, view, probe.tables, probe.unit, low_offset)
+    order = start_order(memory + _own_size(column), ranking, view, probe.tables, probe.unit, low_offset)
 
     nearest = limit = cost = 0.0
-    fair_cost = view.count / segment.cells * 2
+    fair_cost = view.count / column.cells * 2
     while limit < FAR and not is_unbeatable(ranking):
         previous, opened = limit, order.opened
         low, limit = next_wave(order, ranking, max(2, opened // 2))
-        # Cells that a filter has all but emptied say little by their means, so judging starts after them.
+        # Cells that a filter has all but emptied say little by their centroids, so judging starts after them.
         nearest, cost_before = (previous if opened else low) if cost < fair_cost else nearest, cost
         for i in range(order.wave_size):
             cell = order.wave_cells[i]
-            cost += view.weights[cell] * (1 + _CELL_COST / segment.cell_sizes[cell])
+            cost += view.weights[cell] * (1 + _CELL_COST / column.cell_sizes[cell])
         for i in range(order.wave_size if address(view.opened) else 0):
             view.opened[order.wave_cells[i]] = 1
         ranking.time = (cost_before + cost) / 2
@@ -220,6 +225,6 @@ def probe_cells(ranking: Record, view: Record, memory: int) -> None:
         if (
             cost >= fair_cost
             and ranking.bound < FAR
-            and _promise(ranking, segment, cost, limit - nearest) < view.patience
+            and _promise(ranking, column, cost, limit - nearest) < view.stop_threshold
         ):
             break

@@ -1,8 +1,8 @@
-"""One query's running answer: candidates are cut by their copies, and the last few ranked exactly.
+"""One query's running answer: candidates are cut by their int8 vectors, and the last few ranked exactly.
 
-A *score* is a squared distance between copies, or -2 <q, x> under the dot metric. Each comes with
+A *score* is a squared distance between int8 vectors, or -2 <q, x> under the dot metric. Each comes with
 a slack within which the true value lies. The k best scores plus slack give a bound, and whatever
-could be within it waits to be settled on the stored vectors.
+could be within it waits to be rescored on the stored vectors.
 """
 
 import math
@@ -10,19 +10,8 @@ import math
 import numpy as np
 
 from nearcube.kernels.compiler import Pointer, Record, inline, kernel
-from nearcube.kernels.copies import (
-    LEAST_ERROR,
-    copy_at,
-    facts_of,
-    make_copy,
-    prefetch_copy,
-    score_copies,
-    square_of,
-    vector_at,
-    vector_size,
-)
 from nearcube.kernels.lanes import LANES, load, splat, store, to_doubles, total, where
-from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, PAIR_WORK, SQUARE, segment_at
+from nearcube.kernels.layout import BYTE_SUM, COSINE, DOT, ERROR, FAR, L2, PAIR_WORK, SQUARE, column_at
 from nearcube.kernels.memory import (
     BYTES,
     DOUBLES,
@@ -40,6 +29,17 @@ from nearcube.kernels.memory import (
     prefetch,
 )
 from nearcube.kernels.pairs import from_product, sparse_distance
+from nearcube.kernels.quantization import (
+    LEAST_ERROR,
+    factors_of,
+    int8_at,
+    prefetch_int8,
+    quantize,
+    score_int8,
+    square_of,
+    vector_at,
+    vector_size,
+)
 
 RANKING = Struct(
     query=FLOATS,
@@ -50,12 +50,12 @@ RANKING = Struct(
     rows=LONGS,
     distances=DOUBLES,
     found=int,
-    # Calibration leaves out the points that have this copy.
+    # Calibration leaves out the points that have this int8 vector.
     skipped=BYTES,
     work=float,
-    # The rest starts again in each segment.
-    segment=int,
-    copy=BYTES,
+    # The rest starts again in each column.
+    column=int,
+    int8_vector=BYTES,
     values=FLOATS,
     origin=float,
     # 1 where scores hold squared lengths, 0 under the dot metric.
@@ -107,16 +107,16 @@ def ranking_size(width: int, k: int) -> int:
 
 @kernel
 def start_ranking(
-    memory: int, segment: Record, query: Pointer, k: int, radius: float, rows: Pointer, distances: Pointer
+    memory: int, column: Record, query: Pointer, k: int, radius: float, rows: Pointer, distances: Pointer
 ) -> Record:
     """Set a ranking up in `ranking_size` bytes at `memory`, to write its answer in `rows` and `distances`."""
-    ranking, width = ranking_at(memory), segment.width
-    ranking.query, ranking.query_square = query, square_of(segment, query)
+    ranking, width = ranking_at(memory), column.width
+    ranking.query, ranking.query_square = query, square_of(column, query)
     ranking.k, ranking.radius, ranking.rows, ranking.distances = k, radius, rows, distances
     ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
     ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
-    ranking.copy = as_bytes(advance(ranking.values, width))
-    ranking.best = as_ints(advance(ranking.copy, width + 2 * LINE))
+    ranking.int8_vector = as_bytes(advance(ranking.values, width))
+    ranking.best = as_ints(advance(ranking.int8_vector, width + 2 * LINE))
     ranking.best_scores = as_floats(advance(ranking.best, _best_room(k)))
     ranking.best_times = advance(ranking.best_scores, _best_room(k))
     ranking.waiting_scores = advance(ranking.best_times, _best_room(k) - LANES)
@@ -134,7 +134,7 @@ def _tighten(ranking: Record) -> None:
 
 @kernel
 def _update_outer(ranking: Record) -> None:
-    metric = segment_at(ranking.segment).metric
+    metric = column_at(ranking.column).metric
     distance = ranking.distances[ranking.k - 1] if ranking.found == ranking.k else ranking.radius
     if metric == L2:
         score = distance * distance
@@ -147,36 +147,36 @@ def _update_outer(ranking: Record) -> None:
 
 
 @inline
-def trust_at(segment: Record, margin: float) -> float:
-    """How far a score may be off, for each unit of its copies' error and of their distance."""
-    if not segment.dim:
+def trust_at(column: Record, margin: float) -> float:
+    """How far a score may be off, for each unit of its int8 vectors' error and of their distance."""
+    if not column.dim:
         # A projection's error dwarfs the rounding. It grows with the lengths, for which the errors stand in.
-        return min(margin, _SUREST_PROJECTION) / (LEAST_ERROR * math.sqrt(2 * segment.width))
+        return min(margin, _SUREST_PROJECTION) / (LEAST_ERROR * math.sqrt(2 * column.width))
     # Rounding errors point in random directions, so only 1/sqrt(width) of one tends to count.
-    # Narrow vectors get more room than that, since they cost next to nothing to settle.
-    return 2 * min(1.0, margin / math.sqrt(min(segment.dim, segment.width)))
+    # Narrow vectors get more room than that, since they cost next to nothing to rescore.
+    return 2 * min(1.0, margin / math.sqrt(min(column.dim, column.width)))
 
 
 @kernel
-def enter_segment(ranking: Record, view: Record, floor: int) -> None:
-    segment = segment_at(view.segment)
-    metric, query = segment.metric, ranking.query
-    ranking.segment, ranking.floor, ranking.squares = view.segment, floor, metric != DOT
+def enter_column(ranking: Record, view: Record, floor: int) -> None:
+    column = column_at(view.column)
+    metric, query = column.metric, ranking.query
+    ranking.column, ranking.floor, ranking.squares = view.column, floor, metric != DOT
     ranking.best_count, ranking.waiting_count, ranking.time = 0, 0, 0.0
     ranking.best_scores[-1] = -math.inf
     for start in range(0, ranking.k, LANES):
         store(ranking.best_scores, start, splat(np.float32(math.inf)))
     gain = 1.0 if metric == L2 else 1 / math.sqrt(ranking.query_square or 1.0)
-    make_copy(segment, query, gain, ranking.squares, ranking.values, ranking.copy)
-    ranking.trust = trust_at(segment, view.margin)
-    error = facts_of(ranking.copy, segment.width)[ERROR]
+    quantize(column, query, gain, ranking.squares, ranking.values, ranking.int8_vector)
+    ranking.trust = trust_at(column, view.margin)
+    error = factors_of(ranking.int8_vector, column.width)[ERROR]
     ranking.own_error = error * ranking.squares
     if metric == DOT:
         ranking.lever = 1 + error + error / LEAST_ERROR
         origin = rounding = 0.0
-        for axis in range(segment.dim):
-            origin += query[axis] * segment.centre[axis]
-            rounding += abs(query[axis] * segment.centre[axis])
+        for axis in range(column.dim):
+            origin += query[axis] * column.centre[axis]
+            rounding += abs(query[axis] * column.centre[axis])
         ranking.origin = origin + rounding * 1e-11
     _update_outer(ranking)
 
@@ -212,10 +212,10 @@ def exact_distance(metric: int, query: Pointer, query_square: float, vector: Poi
 
 
 @inline
-def distance_between(segment: Record, query: Pointer, query_square: float, vector: Pointer) -> float:
-    if segment.dim:
-        return exact_distance(segment.metric, query, query_square, vector, segment.dim)
-    return sparse_distance(segment.metric, as_longs(query), query_square, as_longs(vector))
+def distance_between(column: Record, query: Pointer, query_square: float, vector: Pointer) -> float:
+    if column.dim:
+        return exact_distance(column.metric, query, query_square, vector, column.dim)
+    return sparse_distance(column.metric, as_longs(query), query_square, as_longs(vector))
 
 
 @kernel
@@ -242,23 +242,23 @@ def _drop_hopeless(ranking: Record) -> None:
 
 
 @kernel
-def settle(ranking: Record) -> None:
+def rescore(ranking: Record) -> None:
     """Rank the waiting candidates on their stored vectors."""
     _drop_hopeless(ranking)
-    segment, waiting, count = segment_at(ranking.segment), ranking.waiting, ranking.waiting_count
-    dim = segment.dim
+    column, waiting, count = column_at(ranking.column), ranking.waiting, ranking.waiting_count
+    dim = column.dim
     ahead = min(2 + 1024 // (dim or 256), count)
     for coming in range(count + ahead):
         if coming < count:
-            prefetch(advance(segment.rows, waiting[coming]))
-            vector = vector_at(segment, waiting[coming])
+            prefetch(advance(column.rows, waiting[coming]))
+            vector = vector_at(column, waiting[coming])
             for axis in range(0, (dim or 2 * LANES) + LANES - 1, LANES):
                 prefetch(advance(vector, axis))
         if coming >= ahead:
             position = waiting[coming - ahead]
-            distance = distance_between(segment, ranking.query, ranking.query_square, vector_at(segment, position))
-            record_hit(ranking, segment.rows[position], distance)
-    ranking.work += count * (dim * 8 or (vector_size(segment, ranking.query) + 16) * PAIR_WORK)
+            distance = distance_between(column, ranking.query, ranking.query_square, vector_at(column, position))
+            record_hit(ranking, column.rows[position], distance)
+    ranking.work += count * (dim * 8 or (vector_size(column, ranking.query) + 16) * PAIR_WORK)
     ranking.waiting_count = 0
     _update_outer(ranking)
 
@@ -286,17 +286,17 @@ def _insert_best(ranking: Record, position: int, score: float) -> bool:
 
 
 @inline
-def is_skipped(ranking: Record, facts: Pointer) -> bool:
+def is_skipped(ranking: Record, factors: Pointer) -> bool:
     skipped = as_floats(ranking.skipped)
-    return bool(address(skipped) != 0 and facts[SQUARE] == skipped[SQUARE] and facts[BYTE_SUM] == skipped[BYTE_SUM])
+    return bool(address(skipped) != 0 and factors[SQUARE] == skipped[SQUARE] and factors[BYTE_SUM] == skipped[BYTE_SUM])
 
 
 @kernel
-def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
+def offer(ranking: Record, position: int, score: float, factors: Pointer) -> None:
     """Take in a candidate whose score, less its slack, meets the bound."""
-    if is_skipped(ranking, facts):
+    if is_skipped(ranking, factors):
         return
-    error = facts[ERROR] + ranking.own_error
+    error = factors[ERROR] + ranking.own_error
     lever = math.sqrt(max(score, 0.0)) if ranking.squares else ranking.lever
     slack = error * (ranking.trust * lever + 1.1 * ranking.squares * error)
     high = float(np.float32(score + slack))
@@ -308,25 +308,25 @@ def offer(ranking: Record, position: int, score: float, facts: Pointer) -> None:
     if ranking.waiting_count == _waiting_room(ranking.k):
         _drop_hopeless(ranking)
         if 2 * ranking.waiting_count > _waiting_room(ranking.k):
-            settle(ranking)
+            rescore(ranking)
 
 
 @kernel
 def refine(ranking: Record, positions: Pointer, count: int) -> None:
-    """Score candidates by their copies, and offer those that may be among the nearest."""
-    segment = segment_at(ranking.segment)
-    width, copies, query, squares = segment.width, segment.copies, ranking.copy, ranking.squares
+    """Score candidates by their int8 vectors, and offer those that may be among the nearest."""
+    column = column_at(ranking.column)
+    width, int8_vectors, query, squares = column.width, column.int8_vectors, ranking.int8_vector, ranking.squares
     ahead = min(count, 2 + 4096 // width)
     for i in range(ahead):
-        prefetch_copy(copy_at(copies, positions[i], width), width)
+        prefetch_int8(int8_at(int8_vectors, positions[i], width), width)
     for i in range(count):
         if i + ahead < count:
-            prefetch_copy(copy_at(copies, positions[i + ahead], width), width)
-        copy = copy_at(copies, positions[i], width)
-        facts, score = facts_of(copy, width), score_copies(copy, query, width, squares)
-        error = facts[ERROR] + ranking.own_error
+            prefetch_int8(int8_at(int8_vectors, positions[i + ahead], width), width)
+        int8_vector = int8_at(int8_vectors, positions[i], width)
+        factors, score = factors_of(int8_vector, width), score_int8(int8_vector, query, width, squares)
+        error = factors[ERROR] + ranking.own_error
         if score - error * (ranking.trust * ranking.lever + 1.1 * squares * error) <= ranking.bound:
-            offer(ranking, positions[i], score, facts)
+            offer(ranking, positions[i], score, factors)
     ranking.work += count * (2 * width + 256)
 
 

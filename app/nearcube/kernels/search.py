@@ -1,9 +1,10 @@
-"""The entry points of search. A plan is the address of one view for each segment, in row order."""
+"""The entry points of search. A plan is the address of one view for each column, in row order."""
 
 import math
 
 import numpy as np
 
+from nearcube.kernels.backends import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.compiler import (
     DoubleRows,
     Doubles,
@@ -18,30 +19,29 @@ from nearcube.kernels.compiler import (
     inline,
     kernel,
 )
-from nearcube.kernels.copies import copy_at, facts_of, prefetch_copy, vector_size
-from nearcube.kernels.forms import TILE_GROUPS, TILE_ROWS, multiply_tile
 from nearcube.kernels.lanes import LANES, first_bit, load, store
-from nearcube.kernels.layout import COSINE, ERROR, FACTS_SIZE, SQUARE, UNIT, VIEW_SIZE, segment_at, view_at
+from nearcube.kernels.layout import COSINE, ERROR, FACTORS_SIZE, SQUARE, UNIT, VIEW_SIZE, column_at, view_at
 from nearcube.kernels.memory import LINE, address, advance, as_bytes, as_floats, as_ints, keep_alive, pointer
-from nearcube.kernels.panels import cross_terms, panel_fact, place_in_panel
+from nearcube.kernels.panels import cross_terms, panel_factor, place_in_panel
 from nearcube.kernels.postings import postings_size, scan_sparse
 from nearcube.kernels.probing import probe_cells, probe_size
+from nearcube.kernels.quantization import factors_of, int8_at, prefetch_int8, vector_size
 from nearcube.kernels.ranking import (
-    enter_segment,
+    enter_column,
     is_allowed,
     is_unbeatable,
     offer,
     ranking_at,
     ranking_size,
     refine,
-    settle,
+    rescore,
     start_ranking,
     whole_lines,
 )
 
-# Probing follows at least this many neighbours in each segment, whatever other segments or a radius allow.
+# Probing follows at least this many neighbours in each column, whatever other columns or a radius allow.
 FLOOR = 10
-# Queries that share one pass over the copies.
+# Queries that share one pass over the int8 vectors.
 BATCH = 128
 _TILE = TILE_GROUPS * LANES
 _CHUNK = 512
@@ -66,38 +66,38 @@ def _scan_length(view: Record) -> int:
 
 
 @kernel
-def _search_segment(ranking: Record, view: Record, memory: int) -> None:
-    if view.patience:
-        enter_segment(ranking, view, min(ranking.k, FLOOR))
+def _search_column(ranking: Record, view: Record, memory: int) -> None:
+    if view.stop_threshold:
+        enter_column(ranking, view, min(ranking.k, FLOOR))
         probe_cells(ranking, view, memory)
     else:
-        enter_segment(ranking, view, 0)
+        enter_column(ranking, view, 0)
         for start in range(0, _scan_length(view), _CHUNK):
             if is_unbeatable(ranking):
                 break
             refine(ranking, as_ints(memory), _allowed_positions(view, start, as_ints(memory)))
-    settle(ranking)
+    rescore(ranking)
 
 
 @inline
 def _tiles_size(width: int) -> int:
-    return BATCH * (width + FACTS_SIZE) + 4 * (3 * BATCH + LANES + _TILE * TILE_ROWS + _CHUNK + TILE_ROWS)
+    return BATCH * (width + FACTORS_SIZE) + 4 * (3 * BATCH + LANES + _TILE * TILE_ROWS + _CHUNK + TILE_ROWS)
 
 
 @kernel
 def _scan_together(rankings: int, spacing: int, queries: int, view: Record, memory: int) -> None:
-    """Scan a segment for several queries at once, reading each copy once."""
-    segment = segment_at(view.segment)
-    width, copies, panel = segment.width, segment.copies, as_bytes(memory)
-    bounds = as_floats(copy_at(panel, BATCH, width))
+    """Scan a column for several queries at once, reading each int8 vector once."""
+    column = column_at(view.column)
+    width, int8_vectors, panel = column.width, column.int8_vectors, as_bytes(memory)
+    bounds = as_floats(int8_at(panel, BATCH, width))
     levers, errors, scores = advance(bounds, BATCH), advance(bounds, 2 * BATCH), advance(bounds, 3 * BATCH)
     products = as_ints(advance(scores, LANES))
     positions = advance(products, _TILE * TILE_ROWS)
     for query in range((queries + _TILE - 1) // _TILE * _TILE):
         ranking = ranking_at(rankings + min(query, queries - 1) * spacing)
         if query < queries:
-            enter_segment(ranking, view, 0)
-        place_in_panel(ranking.copy, width, panel, query)
+            enter_column(ranking, view, 0)
+        place_in_panel(ranking.int8_vector, width, panel, query)
         bounds[query] = ranking.bound if query < queries else -math.inf
         levers[query], errors[query] = ranking.trust * ranking.lever, ranking.own_error
     squares = np.float32(ranking_at(rankings).squares)
@@ -107,41 +107,41 @@ def _scan_together(rankings: int, spacing: int, queries: int, view: Record, memo
             positions[count + spare] = 0
         for first in range(0, count, TILE_ROWS):
             for coming in range(first + TILE_ROWS, min(first + 2 * TILE_ROWS, count)):
-                prefetch_copy(copy_at(copies, positions[coming], width), width)
+                prefetch_int8(int8_at(int8_vectors, positions[coming], width), width)
             for tile in range(0, queries, _TILE):
                 some = advance(positions, first)
-                multiply_tile(copy_at(panel, tile, width), copies, some, width, width + FACTS_SIZE, products)
+                multiply_tile(int8_at(panel, tile, width), int8_vectors, some, width, width + FACTORS_SIZE, products)
                 for group in range(tile, tile + _TILE, LANES):
-                    units, own = panel_fact(panel, group, width, UNIT), panel_fact(panel, group, width, SQUARE)
+                    units, own = panel_factor(panel, group, width, UNIT), panel_factor(panel, group, width, SQUARE)
                     for row in range(min(TILE_ROWS, count - first)):
-                        facts = facts_of(copy_at(copies, some[row], width), width)
-                        cross = cross_terms(load(products, row * _TILE + group - tile), units, facts)
-                        score, error = (own + facts[SQUARE]) * squares + cross, load(errors, group) + facts[ERROR]
+                        factors = factors_of(int8_at(int8_vectors, some[row], width), width)
+                        cross = cross_terms(load(products, row * _TILE + group - tile), units, factors)
+                        score, error = (own + factors[SQUARE]) * squares + cross, load(errors, group) + factors[ERROR]
                         mask = score - error * (error * (1.1 * squares) + load(levers, group)) <= load(bounds, group)
                         if mask:
                             store(scores, 0, score)
                         while mask:
                             lane, mask = first_bit(mask), mask & (mask - 1)
                             ranking = ranking_at(rankings + (group + lane) * spacing)
-                            offer(ranking, some[row], scores[lane], facts)
+                            offer(ranking, some[row], scores[lane], factors)
                             bounds[group + lane] = -math.inf if is_unbeatable(ranking) else ranking.bound
                             levers[group + lane] = ranking.trust * ranking.lever
     for query in range(queries):
-        settle(ranking_at(rankings + query * spacing))
+        rescore(ranking_at(rankings + query * spacing))
 
 
 @kernel
 def _working_size(plan: int, views: int) -> int:
     size = 4 * _CHUNK
-    for part in range(views):
-        size = max(size, probe_size(segment_at(view_at(plan + part * VIEW_SIZE).segment)))
+    for number in range(views):
+        size = max(size, probe_size(column_at(view_at(plan + number * VIEW_SIZE).column)))
     return size
 
 
 @entry
 def search_one(plan: int, views: int, query: Floats, radius: float, limit: float, rows: Longs, out: Doubles) -> int:
     """Write a dense query's nearest rows and their distances, and return how many. -1 asks for it to be checked."""
-    first, k = segment_at(view_at(plan).segment), len(rows)
+    first, k = column_at(view_at(plan).column), len(rows)
     if len(query) != first.dim or not first.dim:
         return -1
     size = ranking_size(first.width, k)
@@ -150,8 +150,8 @@ def search_one(plan: int, views: int, query: Floats, radius: float, limit: float
     ranking = start_ranking(memory, first, pointer(query), k, radius, pointer(rows), pointer(out))
     found = -1
     if ranking.query_square <= limit * limit and (ranking.query_square or first.metric != COSINE):
-        for part in range(views):
-            _search_segment(ranking, view_at(plan + part * VIEW_SIZE), memory + size)
+        for number in range(views):
+            _search_column(ranking, view_at(plan + number * VIEW_SIZE), memory + size)
         found = ranking.found
     keep_alive(scratch)
     return found
@@ -163,9 +163,9 @@ def search_many(
 ) -> float:
     """Search for up to `BATCH` checked queries, and return the work done, roughly in bytes read.
 
-    `skipped` is empty, or gives each query a position in the first segment whose equals it ignores.
+    `skipped` is empty, or gives each query a position in the first column whose equals it ignores.
     """
-    first, (count, k) = segment_at(view_at(plan).segment), rows.shape
+    first, (count, k) = column_at(view_at(plan).column), rows.shape
     width = first.width
     size = ranking_size(width, k)
     scanning = _tiles_size(width) if first.dim else postings_size(queries.size // 2)
@@ -179,15 +179,15 @@ def search_many(
         )
         vector = advance(vector, vector_size(first, vector))
         if len(skipped):
-            ranking.skipped = as_bytes(facts_of(copy_at(first.copies, skipped[query], width), width))
-    for part in range(views):
-        view = view_at(plan + part * VIEW_SIZE)
-        if not (first.dim or view.patience):
+            ranking.skipped = as_bytes(factors_of(int8_at(first.int8_vectors, skipped[query], width), width))
+    for number in range(views):
+        view = view_at(plan + number * VIEW_SIZE)
+        if not (first.dim or view.stop_threshold):
             for query in range(count):
                 scan_sparse(ranking_at(rankings + query * size), view, rankings + count * size)
-        elif view.patience or count < _FEWEST_FOR_TILES:
+        elif view.stop_threshold or count < _FEWEST_FOR_TILES:
             for query in range(count):
-                _search_segment(ranking_at(rankings + query * size), view, rankings + count * size)
+                _search_column(ranking_at(rankings + query * size), view, rankings + count * size)
         else:
             _scan_together(rankings, size, count, view, rankings + count * size)
     work = 0.0

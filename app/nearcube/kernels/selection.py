@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nearcube.kernels.backends import store_chosen
 from nearcube.kernels.compiler import Pointer, inline, kernel
-from nearcube.kernels.forms import store_chosen
 from nearcube.kernels.lanes import (
     LANES,
     count_bits,

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearcube.errors import InvalidInputError, InvalidVectorError
-from nearcube.kernels.compiler import warm_up
 from nearcube.kernels.pairs import END, pack_pairs
 from nearcube.settings import MAX_COORDINATE, MAX_SPARSE_DIM
 
@@ -174,7 +173,6 @@ def _from_scipy(vectors: Any) -> SparseVectors:
 
 
 def _pack(ends: Longs, features: Longs, numbers: NDArray[Any], dim: int, ndim: int) -> SparseVectors:
-    warm_up()
     values, pairs = as_numbers(numbers), np.empty(len(features) + len(ends), np.int64)
     if pack_pairs(ends, features, values, dim, MAX_COORDINATE, pairs) >= 0:
         owners = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))

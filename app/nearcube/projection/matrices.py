@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.errors import InvalidInputError
-from nearcube.kernels.compiler import warm_up
 from nearcube.kernels.lanes import LANES
 from nearcube.kernels.maps import TABLE_SIZE, draw_numbers, project_hadamard, project_sparse
 from nearcube.kernels.pairs import END
@@ -42,7 +41,6 @@ def _table(kind: Kind) -> Matrix:
 
 def random_numbers(count: int, limit: int, seed: int) -> Longs:
     """Whole numbers from 0 up to but excluding `limit`."""
-    warm_up()
     numbers = np.empty(count, np.int64)
     draw_numbers(seed, limit, numbers)
     return numbers
@@ -64,7 +62,6 @@ def _hadamard_rows(input_dim: int, dim: int, seed: int) -> Longs:
 
 
 def _sparse_images(vectors: SparseVectors, dim: int, kind: Kind, seed: int) -> Matrix:
-    warm_up()
     picks = _hadamard_rows(vectors.dim, dim, seed) if kind == "hadamard" else np.empty(0, np.int64)
     images = np.empty((len(vectors), dim), np.float32)
     project_sparse(seed, _table(kind), picks, vectors.pairs, vectors.starts, images)

@@ -1,4 +1,4 @@
-"""Segments: runs of rows with their vectors, copies and, once sealed, cells."""
+"""A column: one named vector of one segment's rows, in float32 and in int8 and, once sealed, in cells."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.threads import in_parallel
-from nearcube.kernels.copies import make_copies
-from nearcube.kernels.layout import FACTS_SIZE, ROTATION_PASSES, SEGMENT, UNIT
+from nearcube.kernels.layout import COLUMN, FACTORS_SIZE, ROTATION_PASSES, UNIT
 from nearcube.kernels.masks import count_by_cell, flip_bits, locate_rows
 from nearcube.kernels.memory import LINE, aligned
+from nearcube.kernels.quantization import quantize_all
 from nearcube.projection.inputs import SparseVectors, Vectors, for_kernels, from_bytes, stacked
 from nearcube.projection.matrices import random_matrix
 from nearcube.settings import Cube, Metric
@@ -20,16 +20,16 @@ Arrays = dict[str, NDArray[Any]]
 Rows = NDArray[np.int64]
 Positions = NDArray[np.int32]
 
-# Raise this when a segment's arrays change: older ones are then rebuilt, not misread.
-_LAYOUT = 2
+# Raise this when a column's arrays change: older ones are then rebuilt, not misread.
+_LAYOUT = 3
 _MAX_CODE_AXES = 1024
-# The axes that sparse vectors are projected to, and the pairs that a segment for small writes can take.
+# The axes that sparse vectors are projected to, and the pairs that a column for small writes can take.
 _SPARSE_WIDTH, _TAIL_PAIRS = 256, 2**18
 
 
 @dataclass(frozen=True)
 class Space:
-    """What all of an index's segments have in common."""
+    """What all of an index's columns have in common."""
 
     dim: int
     metric: Metric
@@ -57,14 +57,14 @@ class Space:
         return np.frombuffer(repr((_LAYOUT, self)).encode(), np.uint8)
 
 
-class Segment:
+class Column:
     """Flat arrays, and the struct through which kernels see them. A point's place in them is its *position*."""
 
     def __init__(self, space: Space, arrays: Arrays, name: str | None = None) -> None:
         self.space, self.arrays, self.name = space, arrays, name
         self.rows: Rows = arrays["rows"]
         self.cells = len(arrays.get("cell_sizes", ()))
-        numbers = {
+        numbers: dict[str, Any] = {
             "metric": get_args(Metric).index(space.metric),
             "dim": 0 if space.sparse else space.dim,
             "width": space.width,
@@ -76,18 +76,19 @@ class Segment:
             "seed": space.cube.seed,
             "feature_count": len(arrays.get("features", ())),
         }
-        self.packed = SEGMENT.pack(arrays | numbers)
         stored = arrays["vectors"]
+        numbers["vectors"] = stored.view(np.float32)
+        self.packed = COLUMN.pack({name: arrays[name] for name in arrays.keys() & COLUMN.fields} | numbers)
         self.vectors: Vectors = SparseVectors(stored, arrays["vector_starts"], space.dim) if space.sparse else stored
 
     @classmethod
-    def blank(cls, space: Space, capacity: int, sample: Vectors) -> "Segment":
-        """An unfilled segment, centred on vectors like `sample`; or, if they are sparse, with room for them."""
+    def blank(cls, space: Space, capacity: int, sample: Vectors) -> "Column":
+        """An unfilled column, centred on vectors like `sample`; or, if they are sparse, with room for them."""
         arrays: Arrays = {
             "stamp": space.stamp,
             "signs": space.signs,
             "rows": np.empty(capacity, np.int64),
-            "copies": aligned((capacity, space.width + FACTS_SIZE), np.int8),
+            "int8_vectors": aligned((capacity, space.width + FACTORS_SIZE), np.int8),
         }
         if isinstance(sample, SparseVectors):
             arrays["vectors"] = np.empty(max(len(sample.pairs), _TAIL_PAIRS * (capacity > len(sample))), np.int64)
@@ -116,7 +117,7 @@ class Segment:
             place = slice(start + first, start + last)
             if not self.space.sparse:
                 stored[place] = vectors[slice(first, last) if picks is None else picks[first:last]]
-            make_copies(self.packed.address, for_kernels(self.vectors[place]), self.arrays["copies"][place])
+            quantize_all(self.packed.address, for_kernels(self.vectors[place]), self.arrays["int8_vectors"][place])
 
         self.rows[start : start + len(rows)] = rows
         in_parallel(write, len(rows), 2**18 // self.space.width)
@@ -132,10 +133,10 @@ def _centre(sample: NDArray[np.float32], metric: Metric) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A segment at one moment: how much of it is filled, and which of those points are alive."""
+class ColumnReader:
+    """A column at one moment: how much of it is filled, and which of those points are alive."""
 
-    segment: Segment
+    column: Column
     count: int
     dead: int = 0
     alive: NDArray[np.uint8] | None = None
@@ -147,12 +148,12 @@ class Part:
 
     @property
     def rows(self) -> Rows:
-        return self.segment.rows[: self.count]
+        return self.column.rows[: self.count]
 
     @property
     def weights(self) -> NDArray[np.int32] | None:
         """The live points in each cell, if it has cells."""
-        return self.segment.arrays.get("cell_sizes") if self.alive_by_cell is None else self.alive_by_cell
+        return self.column.arrays.get("cell_sizes") if self.alive_by_cell is None else self.alive_by_cell
 
     def live_positions(self) -> Positions:
         return np.arange(self.count, dtype=np.int32) if self.alive is None else set_positions(self.alive, self.count)
@@ -168,37 +169,39 @@ class Part:
             return positions >= 0
         return np.asarray((positions >= 0) & self.alive[positions >> 3] >> (positions & 7) & 1, np.bool_)
 
-    def without(self, rows: Rows) -> "Part":
-        """This part with the given distinct rows dead."""
+    def without(self, rows: Rows) -> "ColumnReader":
+        """This reader with the given distinct rows dead."""
         positions = self.locate(rows)
         positions = positions[self.are_alive(positions)]
         if not len(positions):
             return self
-        alive = np.full(len(self.segment.rows) // 8 + 1, 255, np.uint8) if self.alive is None else self.alive.copy()
+        alive = np.full(len(self.column.rows) // 8 + 1, 255, np.uint8) if self.alive is None else self.alive.copy()
         flip_bits(alive, positions)
         if (weights := self.weights) is not None:
             weights = np.array(weights)
-            count_by_cell(self.segment.arrays["homes"], positions, -1, weights)
+            count_by_cell(self.column.arrays["assignments"], positions, -1, weights)
         return replace(self, dead=self.dead + len(positions), alive=alive, alive_by_cell=weights)
 
-    def died_since(self, earlier: "Part") -> Rows:
+    def died_since(self, earlier: "ColumnReader") -> Rows:
         if self.alive is None or self.dead == earlier.dead:
             return self.rows[:0]
         changed = ~self.alive if earlier.alive is None else self.alive ^ earlier.alive
         return self.rows[set_positions(changed, self.count)]
 
 
-def copy_values(copies: NDArray[np.int8], width: int) -> NDArray[np.float64]:
-    return np.asarray(copies[:, :width] * copies.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64))
+def dequantize(int8_vectors: NDArray[np.int8], width: int) -> NDArray[np.float64]:
+    return np.asarray(
+        int8_vectors[:, :width] * int8_vectors.view(np.float32)[:, width // 4 + UNIT, None].astype(np.float64)
+    )
 
 
-def vectors_of(parts: tuple[Part, ...], space: Space, rows: Rows) -> Vectors:
+def vectors_of(readers: tuple[ColumnReader, ...], space: Space, rows: Rows) -> Vectors:
     """Raises `KeyError` for a row that is not alive."""
     found, places, count = [space.no_vectors], np.full(len(rows), -1), 0
-    for part in parts:
-        positions = part.locate(rows)
-        here = part.are_alive(positions)
-        found.append(part.segment.vectors[positions[here]])
+    for reader in readers:
+        positions = reader.locate(rows)
+        here = reader.are_alive(positions)
+        found.append(reader.column.vectors[positions[here]])
         places[here], count = count + np.arange(len(found[-1])), count + len(found[-1])
     if count < len(rows):
         raise KeyError(int(rows[places.argmin()]))

@@ -1,4 +1,4 @@
-"""Turns vectors into copies: centred, rotated at random, and rounded to bytes.
+"""Turns vectors into int8 vectors: centred, rotated at random, and rounded to bytes.
 
 Sparse vectors are projected at random instead, and not centred.
 """
@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from nearcube.kernels.backends import PRODUCT_OFFSET, byte_product
 from nearcube.kernels.compiler import ByteRows, FloatRows, Ints, Pointer, Record, entry, inline, kernel
-from nearcube.kernels.forms import PRODUCT_OFFSET, byte_product
 from nearcube.kernels.lanes import (
     LANES,
     hadamard,
@@ -24,29 +24,29 @@ from nearcube.kernels.lanes import (
     to_floats,
     total,
 )
-from nearcube.kernels.layout import BYTE_SUM, COSINE, ERROR, FACTS_SIZE, ROTATION_PASSES, SQUARE, UNIT, segment_at
+from nearcube.kernels.layout import BYTE_SUM, COSINE, ERROR, FACTORS_SIZE, ROTATION_PASSES, SQUARE, UNIT, column_at
 from nearcube.kernels.memory import LINE, advance, as_floats, as_longs, keep_alive, pointer, prefetch
 from nearcube.kernels.pairs import count_pairs, sparse_square
 from nearcube.kernels.seeds import add_signs
 
-# A copy's stated error is at least this share of its length, which also covers float32 rounding.
+# An int8 vector's stated error is at least this share of its length, which also covers float32 rounding.
 LEAST_ERROR = 0.01
 
 
 @inline
-def copy_at(copies: Pointer, position: int, width: int) -> Pointer:
-    return advance(copies, position * (width + FACTS_SIZE))
+def int8_at(int8_vectors: Pointer, position: int, width: int) -> Pointer:
+    return advance(int8_vectors, position * (width + FACTORS_SIZE))
 
 
 @inline
-def facts_of(copy: Pointer, width: int) -> Pointer:
-    return as_floats(advance(copy, width))
+def factors_of(int8_vector: Pointer, width: int) -> Pointer:
+    return as_floats(advance(int8_vector, width))
 
 
 @inline
-def prefetch_copy(copy: Pointer, width: int) -> None:
+def prefetch_int8(int8_vector: Pointer, width: int) -> None:
     for offset in range(0, width + LINE, LINE):
-        prefetch(advance(copy, offset))
+        prefetch(advance(int8_vector, offset))
 
 
 @kernel
@@ -62,20 +62,20 @@ def square_length(vector: Pointer, dim: int) -> float:
 
 
 @inline
-def vector_at(segment: Record, position: int) -> Pointer:
-    return advance(segment.vectors, position * segment.dim if segment.dim else 2 * segment.vector_starts[position])
+def vector_at(column: Record, position: int) -> Pointer:
+    return advance(column.vectors, position * column.dim if column.dim else 2 * column.vector_starts[position])
 
 
 @inline
-def vector_size(segment: Record, vector: Pointer) -> int:
+def vector_size(column: Record, vector: Pointer) -> int:
     """In floats, as far as the next vector."""
-    size: int = segment.dim or 2 * count_pairs(as_longs(vector))
+    size: int = column.dim or 2 * count_pairs(as_longs(vector))
     return size
 
 
 @inline
-def square_of(segment: Record, vector: Pointer) -> float:
-    return square_length(vector, segment.dim) if segment.dim else sparse_square(as_longs(vector))
+def square_of(column: Record, vector: Pointer) -> float:
+    return square_length(vector, column.dim) if column.dim else sparse_square(as_longs(vector))
 
 
 @inline
@@ -116,7 +116,7 @@ def _rotate(values: Pointer, signs: Pointer, width: int) -> None:
 
 
 @kernel
-def round_to_copy(values: Pointer, width: int, copy: Pointer) -> None:
+def round_to_int8(values: Pointer, width: int, int8_vector: Pointer) -> None:
     """The unit is set by the largest pair of neighbouring axes, which keeps byte products from overflowing."""
     peaks = splat(np.float32(1e-30))
     for axis in range(0, width, LANES):
@@ -127,21 +127,21 @@ def round_to_copy(values: Pointer, width: int, copy: Pointer) -> None:
     for axis in range(0, width, LANES):
         scaled = load(values, axis) * gain
         rounded = round_to_bytes(scaled)
-        store(copy, axis, rounded)
+        store(int8_vector, axis, rounded)
         kept = to_floats(rounded)
         squares += kept * kept
         errors += (scaled - kept) * (scaled - kept)
         sums += kept
-    facts, square = facts_of(copy, width), total(to_doubles(squares))
-    facts[UNIT], facts[SQUARE], facts[BYTE_SUM] = unit, square * unit * unit, total(sums)
+    factors, square = factors_of(int8_vector, width), total(to_doubles(squares))
+    factors[UNIT], factors[SQUARE], factors[BYTE_SUM] = unit, square * unit * unit, total(sums)
     # The last term stands in for squares too small for a float32.
-    facts[ERROR] = max(math.sqrt(total(errors)), LEAST_ERROR * math.sqrt(square)) * unit * 1.01 + 1e-18
+    factors[ERROR] = max(math.sqrt(total(errors)), LEAST_ERROR * math.sqrt(square)) * unit * 1.01 + 1e-18
 
 
 @kernel
-def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values: Pointer, copy: Pointer) -> None:
-    """Write the copy of `gain * vector - pull * centre`, working in `values`."""
-    dim, width, centre = segment.dim, segment.width, segment.centre
+def quantize(column: Record, vector: Pointer, gain: float, pull: float, values: Pointer, int8_vector: Pointer) -> None:
+    """Write the int8 vector of `gain * vector - pull * centre`, working in `values`."""
+    dim, width, centre = column.dim, column.width, column.centre
     whole = dim - dim % LANES
     for axis in range(0, whole, LANES):
         store(values, axis, to_floats(to_doubles(load(vector, axis)) * gain - load(centre, axis) * pull))
@@ -150,30 +150,30 @@ def make_copy(segment: Record, vector: Pointer, gain: float, pull: float, values
     for axis in range(whole, dim):
         values[axis] = vector[axis] * gain - centre[axis] * pull
     if dim:
-        _rotate(values, segment.signs, width)
+        _rotate(values, column.signs, width)
     else:
-        add_signs(segment.seed, as_longs(vector), gain / math.sqrt(width), values, width)
-    round_to_copy(values, width, copy)
+        add_signs(column.seed, as_longs(vector), gain / math.sqrt(width), values, width)
+    round_to_int8(values, width, int8_vector)
 
 
 @inline
-def score_copies(left: Pointer, right: Pointer, width: int, squares: float) -> float:
-    """The squared distance between two copies; or, with `squares` 0, -2 times their product."""
-    ours, theirs = facts_of(left, width), facts_of(right, width)
+def score_int8(left: Pointer, right: Pointer, width: int, squares: float) -> float:
+    """The squared distance between two int8 vectors; or, with `squares` 0, -2 times their product."""
+    ours, theirs = factors_of(left, width), factors_of(right, width)
     product = byte_product(left, right, width) - np.int64(theirs[BYTE_SUM]) * PRODUCT_OFFSET
     score: float = product * (-2.0 * theirs[UNIT]) * ours[UNIT] + squares * (np.float64(ours[SQUARE]) + theirs[SQUARE])
     return score
 
 
 @entry
-def make_copies(frame: int, vectors: FloatRows, copies: ByteRows) -> None:
-    """Write each vector's copy, in the frame of the segment at that address."""
-    segment, values = segment_at(frame), np.empty(copies.shape[1], np.float32)
+def quantize_all(frame: int, vectors: FloatRows, int8_vectors: ByteRows) -> None:
+    """Write each vector's int8 vector, in the frame of the column at that address."""
+    column, values = column_at(frame), np.empty(int8_vectors.shape[1], np.float32)
     vector = pointer(vectors)
-    for position in range(len(copies)):
-        gain = 1 / math.sqrt(square_of(segment, vector)) if segment.metric == COSINE else 1.0
-        make_copy(segment, vector, gain, 1.0, pointer(values), copy_at(pointer(copies), position, segment.width))
-        vector = advance(vector, vector_size(segment, vector))
+    for position in range(len(int8_vectors)):
+        gain = 1 / math.sqrt(square_of(column, vector)) if column.metric == COSINE else 1.0
+        quantize(column, vector, gain, 1.0, pointer(values), int8_at(pointer(int8_vectors), position, column.width))
+        vector = advance(vector, vector_size(column, vector))
     keep_alive(values)
 
 
@@ -191,20 +191,20 @@ def first_out_of_range(vectors: FloatRows, limit: float, allow_zero: bool) -> in
 
 
 @inline
-def project_copy(copy: Pointer, width: int, direction: Pointer) -> float:
+def project_int8(int8_vector: Pointer, width: int, direction: Pointer) -> float:
     sums = splat(np.float32(0))
     for axis in range(0, width, LANES):
-        sums += to_floats(load(copy, axis)) * load(direction, axis)
-    length: float = total(sums) * facts_of(copy, width)[UNIT]
+        sums += to_floats(load(int8_vector, axis)) * load(direction, axis)
+    length: float = total(sums) * factors_of(int8_vector, width)[UNIT]
     return length
 
 
 @entry
-def project_copies(copies: ByteRows, positions: Ints, axes: FloatRows, out: FloatRows) -> None:
-    """out[i, a] is the copy at `positions[i]` times `axes[a]`."""
+def project_all(int8_vectors: ByteRows, positions: Ints, axes: FloatRows, out: FloatRows) -> None:
+    """out[i, a] is the int8 vector at `positions[i]` times `axes[a]`."""
     width = axes.shape[1]
     for i in range(len(positions)):
-        prefetch_copy(copy_at(pointer(copies), positions[min(i + 8, len(positions) - 1)], width), width)
-        copy = copy_at(pointer(copies), positions[i], width)
+        prefetch_int8(int8_at(pointer(int8_vectors), positions[min(i + 8, len(positions) - 1)], width), width)
+        int8_vector = int8_at(pointer(int8_vectors), positions[i], width)
         for axis in range(len(axes)):
-            pointer(out)[i * len(axes) + axis] = project_copy(copy, width, advance(pointer(axes), axis * width))
+            pointer(out)[i * len(axes) + axis] = project_int8(int8_vector, width, advance(pointer(axes), axis * width))

@@ -1,6 +1,6 @@
 """Finds the effort that delivers a recall, by comparing searches for sample points with exact ones.
 
-A segment keeps a *ladder* for each of a few k: efforts of rising size, with the recall that each
+A column keeps a *recall curve* for each of a few k: efforts of rising size, with the recall that each
 can be trusted to reach. An effort between two steps is interpolated.
 """
 
@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from nearcube.index.column import Arrays, Column, ColumnReader, Positions
 from nearcube.index.plan import Distances, Effort, Plan, scan_effort, view
-from nearcube.index.segment import Arrays, Part, Positions, Segment
 from nearcube.index.threads import CORES
 
 # Each k, and its share of the sample: more neighbours make a steadier mean.
@@ -69,44 +69,44 @@ def step_reaching(recalls: NDArray[np.float64], recall: float) -> float:
     return float(step - (recalls[step] - recall) / (recalls[step] - recalls[step - 1])) if step else 0.0
 
 
-def _patience(segment: Segment, step: float) -> float:
-    return float(0.3 * segment.cells / len(segment.rows) * _STEP_RATIO**step)
+def _stop_threshold(column: Column, step: float) -> float:
+    return float(0.3 * column.cells / len(column.rows) * _STEP_RATIO**step)
 
 
-def _ladder(part: Part, sample: Positions, truth: Distances) -> NDArray[np.float64]:
+def _curve(reader: ColumnReader, sample: Positions, truth: Distances) -> NDArray[np.float64]:
     """Rows of trusted recall, margin and work, with a column for each step."""
-    queries, k = part.segment.vectors[sample], truth.shape[1]
+    queries, k = reader.column.vectors[sample], truth.shape[1]
     steps: list[tuple[float, float, float]] = []
     margin = 0.3
 
     def plan() -> Plan:
-        return Plan([view(part, Effort(_patience(part.segment, len(steps)), margin))])
+        return Plan([view(reader, Effort(_stop_threshold(reader.column, len(steps)), margin))])
 
     for recalls in climb(lambda some: plan().run(queries[some], k, CORES, skipped=sample[some])[1], truth):
         work = plan().run(queries[:_WORK_SAMPLE], k, 1, skipped=sample[:_WORK_SAMPLE])[2] / _WORK_SAMPLE
         steps.append((float(trusted_recall(recalls, k)), margin, work))
         missed = 1 - recalls.mean()
-        if not missed or steps[-1][0] >= _TRUSTED_ENOUGH or work > scan_effort(part).work or len(steps) == _MAX_STEPS:
+        if not missed or steps[-1][0] >= _TRUSTED_ENOUGH or work > scan_effort(reader).work or len(steps) == _MAX_STEPS:
             break
         # The sign codes get a share of the misses that remain, and always gain, in case they are the cause.
         margin = max(margin + 0.08, _MARGIN + _MARGIN_GROWTH * math.log(0.1 / missed))
     return np.array(steps).T.copy()
 
 
-def calibrate(segment: Segment, sample: Positions) -> Arrays:
-    """The ladders of a filed segment, from sample points that each ignore their own copies."""
+def calibrate(column: Column, sample: Positions) -> Arrays:
+    """The recall curves of a filed column, from sample points that each ignore their own int8 vectors."""
     if not len(sample):
         return {}
-    part, queries, ladders = Part(segment, len(segment.rows)), segment.vectors[sample], {}
-    exact, truth = Plan([view(part, scan_effort(part, margin=SURE_MARGIN))]), np.empty((0, max(_CALIBRATED)))
+    reader, queries, curves = ColumnReader(column, len(column.rows)), column.vectors[sample], {}
+    exact, truth = Plan([view(reader, scan_effort(reader, margin=SURE_MARGIN))]), np.empty((0, max(_CALIBRATED)))
     for k, share in sorted(_CALIBRATED.items(), reverse=True):
         rest = slice(len(truth), max(round(share * len(sample)), min(len(sample), 128)))
         truth = np.r_[truth[:, :k], exact.run(queries[rest], k, CORES, skipped=sample[rest])[1]]
-        ladders[f"ladder_{k}"] = _ladder(part, sample[: len(truth)], truth)
-    return ladders
+        curves[f"curve_{k}"] = _curve(reader, sample[: len(truth)], truth)
+    return curves
 
 
-def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: float) -> Effort | None:
+def effort_for(column: Column, fewest: int, k: int, recall: float, shift: float) -> Effort | None:
     """The effort that delivers `recall` for any number of neighbours from `fewest` to `k`, `shift` steps higher.
 
     None if no step is known to.
@@ -117,12 +117,12 @@ def effort_for(segment: Segment, fewest: int, k: int, recall: float, shift: floa
     shift += 1.25 * math.log(min(high / k, 1), _STEP_RATIO)
     efforts = []
     for known in (known for known in _CALIBRATED if low <= known <= high):
-        ladder = segment.arrays.get(f"ladder_{known}")
-        if ladder is None or (step := step_reaching(ladder[0], recall)) == math.inf:
+        curve = column.arrays.get(f"curve_{known}")
+        if curve is None or (step := step_reaching(curve[0], recall)) == math.inf:
             return None
-        step = max(step, np.flatnonzero(ladder[2] <= _FREE_WORK).max(initial=0)) + shift
-        steps, beyond = np.arange(ladder.shape[1]), max(step - ladder.shape[1] + 1, 0)
-        margin, work = (float(np.interp(step, steps, row)) for row in ladder[1:])
-        efforts.append((_patience(segment, step), margin + 0.2 * beyond, work * 1.3**beyond))
-    patiences, margins, works = zip(*efforts, strict=True)
-    return Effort(min(patiences), max(margins), works[-1])
+        step = max(step, np.flatnonzero(curve[2] <= _FREE_WORK).max(initial=0)) + shift
+        steps, beyond = np.arange(curve.shape[1]), max(step - curve.shape[1] + 1, 0)
+        margin, work = (float(np.interp(step, steps, row)) for row in curve[1:])
+        efforts.append((_stop_threshold(column, step), margin + 0.2 * beyond, work * 1.3**beyond))
+    thresholds, margins, works = zip(*efforts, strict=True)
+    return Effort(min(thresholds), max(margins), works[-1])

@@ -12,7 +12,7 @@ from nearcube.kernels.lanes import LANES, LanesType, fold, read, repeat, shuffle
 from nearcube.kernels.memory import I8, I16, I32, I64, LINE, call, intrinsic
 
 
-def _choose_form() -> str:
+def _choose_backend() -> str:
     features = set(CPU_FEATURES.split(","))
     if {"+avx512bw", "+avx512vnni"} <= features:
         return "avx512"
@@ -21,10 +21,10 @@ def _choose_form() -> str:
     return "neon" if TRIPLE.startswith(("aarch64", "arm64")) else "portable"
 
 
-FORM = _choose_form()
+BACKEND = _choose_backend()
 # x86 multiplies unsigned by signed bytes. So a product comes out too large by this much times
 # the sum of its second operand's bytes, which callers know and take off.
-PRODUCT_OFFSET = 128 if FORM in ("avx512", "avx2") else 0
+PRODUCT_OFFSET = 128 if BACKEND in ("avx512", "avx2") else 0
 TILE_GROUPS, TILE_ROWS = 2, 8
 
 _BYTES, _WORDS, _INTS = ir.VectorType(I8, LINE), ir.VectorType(I16, LINE // 2), ir.VectorType(I32, LANES)
@@ -66,10 +66,10 @@ def _add_products(builder: Any, slot: Any, left: Any, right: Any) -> None:
     sums = builder.load(slot)
     if PRODUCT_OFFSET:
         left = builder.xor(left, _filled(_BYTES, -128))
-    if FORM == "avx512":
+    if BACKEND == "avx512":
         sums = call(builder, "llvm.x86.avx512.vpdpbusd.512", _INTS, sums, left, right)
     else:
-        size, operation = (32, avx2) if FORM == "avx2" else (16, portable)
+        size, operation = (32, avx2) if BACKEND == "avx2" else (16, portable)
         sums = builder.add(sums, _in_pieces(builder, size, operation, left, right))
     builder.store(sums, slot)
 
@@ -92,7 +92,7 @@ def _look_up(builder: Any, tables: Any, nibbles: Any) -> Any:
         "avx2": (32, instruction("llvm.x86.avx2.pshuf.b")),
         "neon": (16, instruction("llvm.aarch64.neon.tbl1.v16i8")),
         "portable": (16, portable),
-    }[FORM]
+    }[BACKEND]
     return _in_pieces(builder, size, operation, tables, nibbles)
 
 
@@ -115,9 +115,9 @@ def byte_product(_: Any, left: Any, right: Any, width: Any) -> Any:
 
 def _panel_multiplier(groups: int, rows: int) -> Callable[..., Any]:
     # As many sums at a time as there are registers for.
-    groups_at_once, rows_at_once = (groups, rows) if FORM == "avx512" else (max(4 // rows, 1), min(rows, 4))
+    groups_at_once, rows_at_once = (groups, rows) if BACKEND == "avx512" else (max(4 // rows, 1), min(rows, 4))
 
-    def multiply(_: Any, panel: Any, copies: Any, positions: Any, width: Any, stride: Any, out: Any) -> Any:
+    def multiply(_: Any, panel: Any, int8_vectors: Any, positions: Any, width: Any, stride: Any, out: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             # Read before anything is written, so `positions` may lie in `out`.
             places = [builder.sext(read(builder, args[2], I64(row), I32), I64) for row in range(rows)]
@@ -127,7 +127,7 @@ def _panel_multiplier(groups: int, rows: int) -> Callable[..., Any]:
                     part(builder, args, starts, range(group, group + groups_at_once), range(row, row + rows_at_once))
             return context.get_dummy_value()
 
-        return types.void(panel, copies, positions, types.int64, types.int64, out), emit
+        return types.void(panel, int8_vectors, positions, types.int64, types.int64, out), emit
 
     def part(builder: Any, args: Any, starts: list[Any], some_groups: range, some_rows: range) -> None:
         panel, _, _, width, stride, out = args
@@ -143,8 +143,8 @@ def _panel_multiplier(groups: int, rows: int) -> Callable[..., Any]:
     return intrinsic(multiply)
 
 
-# multiply(panel, copies, positions, width, stride, out) writes out[row][group][lane], the products of
-# a panel's first groups with the copies at the first positions. See `PRODUCT_OFFSET`.
+# multiply(panel, int8_vectors, positions, width, stride, out) writes out[row][group][lane], the products of
+# a panel's first groups with the int8 vectors at the first positions. See `PRODUCT_OFFSET`.
 multiply_tile = _panel_multiplier(TILE_GROUPS, TILE_ROWS)
 STRIP_GROUPS = 4
 multiply_strip = _panel_multiplier(STRIP_GROUPS, 1)
@@ -185,12 +185,12 @@ def store_chosen(_: Any, start: Any, offset: Any, lanes: Any, mask: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start, offset, values, mask = args
-        if FORM == "avx512":
+        if BACKEND == "avx512":
             bits = builder.bitcast(builder.trunc(mask, I16), ir.VectorType(ir.IntType(1), LANES))
             whole = builder.bitcast(values, _INTS)
             packed = call(builder, "llvm.x86.avx512.mask.compress.v16i32", _INTS, whole, whole, bits)
             write(builder, start, offset, packed)
-        elif FORM == "avx2":
+        elif BACKEND == "avx2":
             # A table says how to permute each half, since a loop over the bits would mispredict.
             orders = builder.bitcast(context.insert_const_bytes(builder.module, _SET_LANES), I8.as_pointer())
             whole, half = builder.bitcast(values, _INTS), ir.VectorType(I32, 8)

@@ -1,8 +1,8 @@
-"""Builds a sparse segment's inverted index: for each feature, the points that have it."""
+"""Builds a sparse column's inverted index: for each feature, the points that have it."""
 
 import numpy as np
 
-from nearcube.index.segment import Arrays
+from nearcube.index.column import Arrays
 from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import POSTING_WORK
 from nearcube.projection.inputs import SparseVectors, split_pairs

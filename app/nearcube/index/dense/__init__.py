@@ -1,0 +1,1 @@
+"""Cubes, cells and their calibration. Sparse vectors come here too, through a projection."""
