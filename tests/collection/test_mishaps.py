@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from nearcube.collection.catalog import Catalog
-from nearcube.collection.filters import parse_filter
 from nearcube.collection.matcher import Matcher
 from nearcube.collection.records import Search, Settings
 from nearcube.index import Index
+from nearcube.model.filters import parse_filter
 from nearcube.storage.folder import DataFolder
 
 ORIGIN = np.zeros(2, np.float32)

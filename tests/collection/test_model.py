@@ -14,9 +14,9 @@ from oracle import passes, true_distances
 
 from nearcube.collection import matcher
 from nearcube.collection.catalog import Catalog
-from nearcube.collection.filters import parse_filter
 from nearcube.collection.records import Include, Search, Settings
 from nearcube.errors import NotFoundError
+from nearcube.model.filters import parse_filter
 from nearcube.storage.folder import DataFolder
 
 DIM = 3

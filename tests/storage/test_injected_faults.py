@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from nearcube.collection.catalog import Catalog
-from nearcube.collection.filters import parse_filter
 from nearcube.collection.records import Include, Search, Settings
 from nearcube.errors import NotFoundError, StorageError
+from nearcube.model.filters import parse_filter
 from nearcube.storage import database
 from nearcube.storage.folder import DataFolder
 from nearcube.storage.shelf import FileShelf

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from serving import wait_until
 
-from nearcube.collection.filters import parse_filter
 from nearcube.collection.records import Include, Search, Settings
 from nearcube.errors import NotFoundError
+from nearcube.model.filters import parse_filter
 from nearcube.storage.folder import DataFolder, WorkerFolder
 
 if sys.platform != "linux":

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
 from nearcube.collection.records import Include, Settings, Vectors
 from nearcube.errors import InvalidInputError, InvalidVectorError
-from nearcube.projection.inputs import as_sparse, from_bytes
+from nearcube.model.vectors import as_sparse, from_bytes
 from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM
 
 # Strict, so that true and "1" are never taken for numbers.

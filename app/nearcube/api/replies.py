@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from nearcube.collection.records import Hits, HitTable, Points
-from nearcube.projection.inputs import SparseVectors, split_pairs
+from nearcube.model.vectors import SparseVectors, split_pairs
 
 _JSON = (b"content-type", b"application/json")
 # Formatting holds the GIL, so other requests get their turn between pieces.

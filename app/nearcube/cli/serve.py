@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from nearcube.api.logs import LogFormat, start_logging
-from nearcube.collection.limits import MAX_SHARDS
 from nearcube.errors import InvalidInputError
 from nearcube.machine import default_workers
+from nearcube.model.limits import MAX_SHARDS
 from nearcube.settings import is_loopback
 
 DEFAULT_DATA = Path("nearcube-data")

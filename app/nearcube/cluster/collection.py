@@ -13,13 +13,13 @@ from nearcube.cluster.links import Link, call_each, results
 from nearcube.cluster.sharing import Shuttle, Turns
 from nearcube.collection.checks import BYTES_PER_NUMBER, check_batch, check_hit_count, check_reply_size
 from nearcube.collection.collection import QUICK_HITS, no_such_point
-from nearcube.collection.filters import Filter
-from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Vectors
 from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
 from nearcube.index import Placement, check_vectors
 from nearcube.index.picture import Picture
-from nearcube.projection.inputs import SparseVectors, stacked
+from nearcube.model.filters import Filter
+from nearcube.model.metadata import Metadata
+from nearcube.model.vectors import SparseVectors, stacked
 
 # For each shard that is needed, the name of a method of `Collection` and its arguments.
 Requests = Mapping[int, tuple[Any, ...]]

@@ -14,9 +14,9 @@ from nearcube.cluster.layout import Shard
 from nearcube.cluster.links import Actor, Link, running_actor
 from nearcube.collection.catalog import Catalog
 from nearcube.collection.collection import Collection
-from nearcube.collection.filters import Filter
 from nearcube.collection.records import Include, Settings
 from nearcube.errors import NotFoundError, StorageError, UnavailableError
+from nearcube.model.filters import Filter
 from nearcube.storage.folder import DataFolder
 
 JOBS_REMEMBERED = 100

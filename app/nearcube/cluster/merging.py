@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from nearcube.collection import metadata as documents
 from nearcube.collection.records import HitTable, Points
 from nearcube.index import Stats
-from nearcube.projection.inputs import stacked
+from nearcube.model import metadata as documents
+from nearcube.model.vectors import stacked
 
 
 def plain_ids(ids: Sequence[bytes]) -> list[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import xxhash
 
-from nearcube.collection.limits import MAX_COLLECTIONS
+from nearcube.model.limits import MAX_COLLECTIONS
 from nearcube.storage.folder import SCRATCH, find_homes
 
 _SLOTS = MAX_COLLECTIONS + 1

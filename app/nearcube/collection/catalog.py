@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from nearcube.collection.collection import Collection
-from nearcube.collection.limits import MAX_COLLECTIONS
 from nearcube.collection.records import Settings
 from nearcube.errors import ConflictError, InvalidInputError, NotFoundError, StorageError
 from nearcube.index import warm_up
+from nearcube.model.limits import MAX_COLLECTIONS
 from nearcube.storage.folder import DataFolder, find_homes
 from nearcube.storage.points import PointStore
 from nearcube.storage.shelf import FileShelf

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from nearcube.collection import metadata as documents
-from nearcube.collection.limits import MAX_RESULT_BYTES, MAX_RESULTS
-from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Batch, Include, Settings, Vectors
 from nearcube.errors import InvalidInputError, InvalidVectorError
 from nearcube.index import check_vectors
+from nearcube.model import metadata as documents
+from nearcube.model.limits import MAX_RESULT_BYTES, MAX_RESULTS
+from nearcube.model.metadata import Metadata
 
 # A number in a reply, with its comma.
 BYTES_PER_NUMBER = 12

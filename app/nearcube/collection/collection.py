@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearcube.collection import metadata as documents
 from nearcube.collection.checks import BYTES_PER_NUMBER, check_batch, check_hit_count, check_reply_size
-from nearcube.collection.filters import Filter
 from nearcube.collection.matcher import Matcher
-from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Batch, Hits, HitTable, Include, Points, Search, Settings, Vectors
 from nearcube.collection.writer import Writer
 from nearcube.errors import NotFoundError
 from nearcube.index import Index, Placement, Subset
 from nearcube.index.picture import Picture
-from nearcube.projection.inputs import SparseVectors, from_bytes, stacked
+from nearcube.model import metadata as documents
+from nearcube.model.filters import Filter
+from nearcube.model.metadata import Metadata
+from nearcube.model.vectors import SparseVectors, from_bytes, stacked
 from nearcube.storage.points import ROWS_PER_STATEMENT, PointStore, RowGoneError, Rows, Transaction
 from nearcube.storage.shelf import FileShelf
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.collection.filters import ID_KEY, Among, Compare, Exists, Filter, Join, Not, id_values
-from nearcube.collection.metadata import KINDS, Kind, Metadata, instant, values_at
+from nearcube.model.filters import ID_KEY, Among, Compare, Exists, Filter, Join, Not, id_values
+from nearcube.model.metadata import KINDS, Kind, Metadata, instant, values_at
 
 Mask = NDArray[np.bool_]
 Places = NDArray[np.uint16]

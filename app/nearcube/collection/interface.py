@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from nearcube.collection.filters import Filter
-from nearcube.collection.metadata import Metadata
 from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Settings, Vectors
 from nearcube.index import Placement
 from nearcube.index.picture import Picture
+from nearcube.model.filters import Filter
+from nearcube.model.metadata import Metadata
 
 
 class AnyCollection(Protocol):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearcube.collection import metadata
 from nearcube.collection.columns import Column, ColumnBuilder, Field, Mask, evaluate, fields_of
-from nearcube.collection.filters import ID_KEY, Filter
+from nearcube.model import metadata
+from nearcube.model.filters import ID_KEY, Filter
 from nearcube.storage.points import PointStore, Rows
 
 BLOCK_ROWS = 1 << 14

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.collection.filters import Filter
-from nearcube.projection.inputs import Vectors as Vectors
+from nearcube.model.filters import Filter
+from nearcube.model.vectors import Vectors as Vectors
 from nearcube.settings import DEFAULT_RECALL, Cube, Metric
 
 

@@ -3,11 +3,12 @@
 from nearcube.index.column import Arrays
 from nearcube.index.dense.cubes import CubePlace
 from nearcube.index.index import Index
-from nearcube.index.inspection import Placement, Stats
+from nearcube.index.inspection import Placement
 from nearcube.index.store import Shelf
 from nearcube.index.subset import Subset
-from nearcube.index.vectors import check_vectors
 from nearcube.kernels.compiler import warm_up
+from nearcube.model.results import Stats
+from nearcube.model.vectors import check_vectors
 from nearcube.settings import DEFAULT_RECALL, MAX_DIM, MAX_K, Cube
 
 __all__ = [

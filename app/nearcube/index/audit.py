@@ -18,7 +18,7 @@ from nearcube.index.dense.calibration import climb, standard_error, step_reachin
 from nearcube.index.planner import FILTER_SHIFT, SearchParams, make_plan
 from nearcube.index.subset import Subset
 from nearcube.kernels.search import FLOOR
-from nearcube.projection.inputs import Vectors, from_bytes
+from nearcube.model.vectors import Vectors, from_bytes
 
 logger = logging.getLogger("nearcube.index")
 

@@ -12,7 +12,7 @@ from nearcube.kernels.layout import COLUMN, FACTORS_SIZE, ROTATION_PASSES, UNIT
 from nearcube.kernels.masks import count_by_cell, flip_bits, locate_rows
 from nearcube.kernels.memory import LINE, aligned
 from nearcube.kernels.quantization import quantize_all
-from nearcube.projection.inputs import SparseVectors, Vectors, for_kernels, from_bytes, stacked
+from nearcube.model.vectors import SparseVectors, Vectors, for_kernels, from_bytes, stacked
 from nearcube.projection.matrices import random_matrix
 from nearcube.settings import Cube, Metric
 

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearcube.index.column import Arrays, Rows, Space
-from nearcube.index.inspection import Placement, Stats
+from nearcube.index.inspection import Placement
 from nearcube.index.join import Checkpoint
 from nearcube.index.picture import Picture
 from nearcube.index.plan import Distances
 from nearcube.index.searcher import as_rows
 from nearcube.index.store import SegmentStore, Shelf
 from nearcube.index.subset import Subset
-from nearcube.index.vectors import check_vectors
+from nearcube.model.results import Stats
+from nearcube.model.vectors import check_vectors
 from nearcube.settings import (
     DEFAULT_RECALL,
     MAX_DIM,

@@ -9,7 +9,7 @@ from nearcube.index.column import Column, ColumnReader, Space, dequantize
 from nearcube.index.dense.cells import build_cells
 from nearcube.index.dense.cubes import CubePlace, descend
 from nearcube.kernels.quantization import quantize_all
-from nearcube.projection.inputs import Vectors, as_sparse, for_kernels
+from nearcube.model.vectors import Vectors, as_sparse, for_kernels
 from nearcube.projection.matrices import random_matrix
 
 _STAND_IN_POINTS = 1024
@@ -21,19 +21,6 @@ class Placement:
 
     cubes: list[CubePlace]
     buckets: list[int]
-
-
-@dataclass(frozen=True)
-class Stats:
-    segments: int
-    # Points that are scanned because they are not in cells yet.
-    unfiled: int
-    buckets: int
-    mean_bucket: float
-    largest_bucket: int
-    # The mean over recently audited queries, and how many were ever audited.
-    measured_recall: float | None
-    audited_queries: int
 
 
 def bucket_sizes(readers: tuple[ColumnReader, ...]) -> NDArray[np.int32]:

@@ -4,7 +4,7 @@ from nearcube.index.column import Column, ColumnReader, Space
 from nearcube.index.dense.calibration import calibrate, pick_sample
 from nearcube.index.dense.cells import build_cells
 from nearcube.kernels.layout import MAX_SEGMENT
-from nearcube.projection.inputs import stacked
+from nearcube.model.vectors import stacked
 
 _FEWEST_TO_SEAL = 256
 

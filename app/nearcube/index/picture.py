@@ -10,7 +10,7 @@ from nearcube.index.column import ColumnReader, Positions, Space, vectors_of
 from nearcube.index.dense.cubes import cube_at, spaced
 from nearcube.index.inspection import bucket_sizes, main_column, quantized_in
 from nearcube.index.plan import Plan
-from nearcube.projection.inputs import Vectors, stacked
+from nearcube.model.vectors import Vectors, stacked
 
 _BARS = 30
 

@@ -12,7 +12,7 @@ from nearcube.index.subset import Selection
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.layout import PAIR_WORK, VIEW
 from nearcube.kernels.search import BATCH, search_many
-from nearcube.projection.inputs import Vectors, for_kernels
+from nearcube.model.vectors import Vectors, for_kernels
 
 Distances = NDArray[np.float64]
 _NO_POSITIONS = np.empty(0, np.int32)

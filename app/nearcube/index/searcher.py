@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from nearcube.errors import InvalidInputError
 from nearcube.index.audit import Auditor
 from nearcube.index.column import ColumnReader, Rows, Space, vectors_of
-from nearcube.index.inspection import Placement, Stats, bucket_sizes, main_column, place
+from nearcube.index.inspection import Placement, bucket_sizes, main_column, place
 from nearcube.index.join import Checkpoint, as_graph, find_groups, find_neighbours, narrowed
 from nearcube.index.picture import Picture, draw, trace
 from nearcube.index.plan import Distances, Plan, leave_out
 from nearcube.index.planner import SearchParams, make_plan
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES
-from nearcube.index.vectors import check_vectors
 from nearcube.kernels.search import search_one
-from nearcube.projection.inputs import SparseVectors, Vectors, as_numbers, as_sparse, is_sparse
+from nearcube.model.results import Stats
+from nearcube.model.vectors import SparseVectors, Vectors, as_numbers, as_sparse, check_vectors, is_sparse
 from nearcube.settings import (
     DEFAULT_RECALL,
     MAX_COORDINATE,

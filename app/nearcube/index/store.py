@@ -16,7 +16,7 @@ from nearcube.index.merging import gather, next_merge, seal, tail_capacity
 from nearcube.index.searcher import Searcher
 from nearcube.index.threads import SPARE_A_CORE
 from nearcube.kernels.layout import MAX_SEGMENT
-from nearcube.projection.inputs import Vectors
+from nearcube.model.vectors import Vectors
 
 logger = logging.getLogger("nearcube.index")
 # Writes that pause for this long are taken to have stopped.

@@ -8,12 +8,11 @@ import math
 
 import numpy as np
 
-from nearcube.kernels.compiler import Floats, Longs, Pointer, entry, inline, kernel
+from nearcube.kernels.compiler import Pointer, inline, kernel
 from nearcube.kernels.layout import DOT, L2
-from nearcube.kernels.memory import as_floats, as_ints, pointer
+from nearcube.kernels.memory import as_floats
+from nearcube.model.vectors import END as END
 
-# Its value would be a NaN, which no vector holds.
-END = -1
 FEATURES = 2**32
 
 
@@ -27,23 +26,6 @@ def feature_at(vector: Pointer, place: int) -> int:
 def value_at(vector: Pointer, place: int) -> float:
     value: float = as_floats(vector)[2 * place + 1]
     return value
-
-
-@entry
-def pack_pairs(ends: Longs, features: Longs, values: Floats, dim: int, limit: float, pairs: Longs) -> int:
-    """Write the vectors that stop at `ends`. Returns the first place that is out of order or range, or -1."""
-    halves, start = as_ints(pointer(pairs)), 0
-    for vector in range(len(ends)):
-        previous = -1
-        for place in range(start, ends[vector]):
-            if not (previous < features[place] < dim and abs(values[place]) <= np.float32(limit)):
-                return place
-            previous = features[place]
-            halves[2 * (place + vector)] = previous
-            as_floats(halves)[2 * (place + vector) + 1] = values[place]
-        start = ends[vector]
-        pointer(pairs)[start + vector] = END
-    return -1
 
 
 @kernel

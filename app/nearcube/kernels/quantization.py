@@ -177,19 +177,6 @@ def quantize_all(frame: int, vectors: FloatRows, int8_vectors: ByteRows) -> None
     keep_alive(values)
 
 
-@entry
-def first_out_of_range(vectors: FloatRows, limit: float, allow_zero: bool) -> int:
-    """The first vector with a NaN, a coordinate past `limit`, or no length; -1 if there is none."""
-    for position in range(len(vectors)):
-        inside, filled = True, allow_zero
-        for axis in range(vectors.shape[1]):
-            inside &= abs(vectors[position, axis]) <= np.float32(limit)
-            filled |= vectors[position, axis] != 0
-        if not (inside and filled):
-            return position
-    return -1
-
-
 @inline
 def project_int8(int8_vector: Pointer, width: int, direction: Pointer) -> float:
     sums = splat(np.float32(0))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nearcube.errors import InvalidInputError
 from nearcube.kernels.measuring import measure_dense, measure_sparse
-from nearcube.projection.inputs import Longs, SparseVectors, Vectors, as_vectors
+from nearcube.model.vectors import Longs, SparseVectors, Vectors, as_vectors
 from nearcube.projection.matrices import Matrix, project, random_matrix, random_numbers
 from nearcube.settings import MAX_PROJECTED_DIM, MAX_SEED, Kind, check_whole
 

@@ -12,7 +12,7 @@ from nearcube.errors import InvalidInputError
 from nearcube.kernels.lanes import LANES
 from nearcube.kernels.maps import TABLE_SIZE, draw_numbers, project_hadamard, project_sparse
 from nearcube.kernels.pairs import END
-from nearcube.projection.inputs import Longs, SparseVectors, as_vectors, bad_numbers
+from nearcube.model.vectors import Longs, SparseVectors, as_vectors, bad_numbers
 from nearcube.settings import MAX_PROJECTED_DIM, MAX_SEED, CubeProjection, Kind, check_choice, check_whole
 
 Matrix = NDArray[np.float32]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.errors import InvalidInputError
-from nearcube.projection.inputs import SparseVectors, as_vectors, bad_numbers
+from nearcube.model.vectors import SparseVectors, as_vectors, bad_numbers
 from nearcube.projection.matrices import random_matrix
 from nearcube.settings import MAX_SEED, check_whole
 

@@ -10,10 +10,10 @@ from starlette.responses import Response
 from nearcube.api.fields import Body
 from nearcube.api.replies import reply
 from nearcube.api.routing import COLLECTION, COLLECTIONS, Name, TheCatalog, TheCollection, new_router
-from nearcube.collection.limits import MAX_SHARDS
 from nearcube.collection.records import Settings
 from nearcube.errors import NotFoundError, StorageError
 from nearcube.index import Stats
+from nearcube.model.limits import MAX_SHARDS
 from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM, Cube, CubeProjection, Metric
 
 router = new_router("collections")

@@ -10,7 +10,7 @@ from nearcube.api.fields import Body, FilterDocument
 from nearcube.api.jobs import Checkpoint, run_job
 from nearcube.api.replies import Encoded
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
-from nearcube.collection.filters import parse_filter
+from nearcube.model.filters import parse_filter
 from nearcube.settings import DEFAULT_RECALL
 
 router = new_router("duplicates")

@@ -27,9 +27,9 @@ from nearcube.api.replies import Encoded, encode_points, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
 from nearcube.collection.checks import point_error
 from nearcube.collection.collection import no_such_point
-from nearcube.collection.filters import Filter, parse_filter
 from nearcube.collection.records import Include
 from nearcube.errors import InvalidInputError
+from nearcube.model.filters import Filter, parse_filter
 
 router = new_router("points")
 

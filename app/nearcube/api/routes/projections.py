@@ -16,8 +16,8 @@ from nearcube.api.replies import Encoded
 from nearcube.api.routing import new_router
 from nearcube.collection.records import Settings
 from nearcube.errors import InvalidInputError, InvalidVectorError
+from nearcube.model.vectors import SparseVectors, Vectors
 from nearcube.projection import Distortion, embed, lemma_dimension
-from nearcube.projection.inputs import SparseVectors, Vectors
 from nearcube.projection.lemma import no_reduction_note
 from nearcube.settings import MAX_PROJECTED_DIM, MAX_SEED, MAX_SPARSE_DIM, Kind
 

@@ -23,10 +23,10 @@ from nearcube.api.fields import (
 from nearcube.api.protocol import leave_short_cut
 from nearcube.api.replies import Encoded, encode_answers, encode_hits, reply
 from nearcube.api.routing import COLLECTION, TheCollection, new_router
-from nearcube.collection.filters import parse_filter
 from nearcube.collection.records import Hits, Search
 from nearcube.errors import InvalidInputError, InvalidVectorError
 from nearcube.index import Placement
+from nearcube.model.filters import parse_filter
 from nearcube.settings import DEFAULT_RECALL, MAX_K
 
 router = new_router("search")

@@ -17,7 +17,7 @@ from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import BLOCK_EXTRA
 from nearcube.kernels.memory import aligned
 from nearcube.kernels.panels import STRIP
-from nearcube.projection.inputs import SparseVectors
+from nearcube.model.vectors import SparseVectors
 
 # A cell's points, as a share of the square root of the column's.
 _CELL_SIZE = 0.5

@@ -5,7 +5,7 @@ import numpy as np
 from nearcube.index.column import Arrays
 from nearcube.kernels.lanes import LANES
 from nearcube.kernels.layout import POSTING_WORK
-from nearcube.projection.inputs import SparseVectors, split_pairs
+from nearcube.model.vectors import SparseVectors, split_pairs
 
 
 def invert(vectors: SparseVectors) -> Arrays:

@@ -1,4 +1,4 @@
-"""Reads the dense and sparse vectors that users bring."""
+"""Reads and checks the dense and sparse vectors that users bring."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nearcube.errors import InvalidInputError, InvalidVectorError
-from nearcube.kernels.pairs import END, pack_pairs
-from nearcube.settings import MAX_COORDINATE, MAX_SPARSE_DIM
+from nearcube.settings import MAX_COORDINATE, MAX_NON_ZEROS, MAX_SPARSE_DIM, Metric
 
 Longs = NDArray[np.int64]
+
+# Closes a sparse vector. As a pair its value would be a NaN, which no vector holds.
+END = -1
+_LIMIT = np.float32(MAX_COORDINATE)
+_ZERO = "is a zero vector, which has no direction for the cosine metric"
 
 
 def as_numbers(vectors: ArrayLike) -> NDArray[np.float32]:
@@ -40,8 +44,8 @@ def bad_numbers(position: int, numbers: NDArray[np.float32]) -> InvalidVectorErr
 class SparseVectors:
     """Checked sparse vectors, which can be counted, picked, iterated and concatenated like the rows of a matrix.
 
-    Vector i is `pairs[starts[i]:starts[i + 1]]`, in the form that `kernels.pairs` describes. Those
-    bytes mark their own end, and are what is stored.
+    Vector i is `pairs[starts[i]:starts[i + 1]]`: 64-bit pairs in increasing order of feature, closed by `END`.
+    A pair's low half is its feature and its high half is its float32 value.
     """
 
     pairs: Longs
@@ -173,22 +177,27 @@ def _from_scipy(vectors: Any) -> SparseVectors:
 
 
 def _pack(ends: Longs, features: Longs, numbers: NDArray[Any], dim: int, ndim: int) -> SparseVectors:
-    values, pairs = as_numbers(numbers), np.empty(len(features) + len(ends), np.int64)
-    if pack_pairs(ends, features, values, dim, MAX_COORDINATE, pairs) >= 0:
-        owners = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-        order = np.argsort(owners * (dim + 2) + features.clip(-1, dim))
-        features, values = features[order], values[order]
-        if (place := pack_pairs(ends, features, values, dim, MAX_COORDINATE, pairs)) >= 0:
-            raise _fault(int(owners[place]), int(features[place]), values[place], dim)
-    starts = np.arange(len(ends) + 1)
+    values, starts = as_numbers(numbers), np.arange(len(ends) + 1)
     starts[1:] += ends
+    owners = np.arange(len(ends)).repeat(starts[1:] - starts[:-1] - 1)
+    keys = owners * (dim + 2) + np.minimum(np.maximum(features, -1), dim)
+    bad = (features < 0) | (features >= dim) | ~(np.abs(values) <= _LIMIT)
+    if (keys[1:] <= keys[:-1]).any():
+        order = keys.argsort()
+        keys, features, values, bad = keys[order], features[order], values[order], bad[order]
+        bad[1:] |= keys[1:] == keys[:-1]
+    if bad.any():
+        place = bad.argmax()
+        raise _fault(int(owners[place]), int(features[place]), values[place], dim)
+    pairs = np.full(starts[-1], END, np.int64)
+    pairs[owners + np.arange(len(owners))] = values.view(np.int32).astype(np.int64) << 32 | features
     return SparseVectors(pairs, starts, dim, ndim)
 
 
 def _fault(position: int, feature: int, value: Any, dim: int) -> InvalidVectorError:
     if not 0 <= feature < dim:
         return InvalidVectorError(position, f"has the index {feature}, and indices should be from 0 to {dim - 1}")
-    if abs(value) <= np.float32(MAX_COORDINATE):
+    if abs(value) <= _LIMIT:
         return InvalidVectorError(position, f"has the index {feature} twice, and should have each once")
     return bad_numbers(position, value)
 
@@ -196,3 +205,51 @@ def _fault(position: int, feature: int, value: Any, dim: int) -> InvalidVectorEr
 def as_vectors(vectors: Any) -> Vectors:
     """Dense or sparse vectors, whichever these are."""
     return as_sparse(vectors) if is_sparse(vectors) else as_numbers(vectors)
+
+
+def check_vectors(vectors: Any, dim: int, metric: Metric, sparse: bool | None = None) -> Vectors:
+    """One vector or many as an (n, dim) float32 or sparse matrix, or else an error that names the first bad one.
+
+    `sparse` says which kind they have to be, if that matters.
+    """
+    given_sparse = type(vectors) is not np.ndarray and is_sparse(vectors)
+    if given_sparse and sparse is False:
+        raise InvalidVectorError(0, "is sparse, and should be dense")
+    if given_sparse or (sparse and isinstance(vectors, Sequence)):
+        return _check_sparse(as_sparse(vectors, dim), dim, metric)
+    if sparse:
+        raise InvalidVectorError(0, "should be sparse, with a list of indices and a list of values")
+    return _check_dense(as_numbers(vectors), dim, metric)
+
+
+def _check_dense(array: NDArray[np.float32], dim: int, metric: Metric) -> NDArray[np.float32]:
+    matrix = np.atleast_2d(array) if len(array) else array.reshape(0, dim)
+    if matrix.shape[1] != dim:
+        raise InvalidVectorError(0, f"has {matrix.shape[1]} dimensions, and should have {dim}")
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(matrix, matrix)
+    # One pass clears nearly every vector; only the others are looked at closely.
+    cleared = squares < MAX_COORDINATE**2 / 2
+    if metric == "cosine":
+        cleared &= squares > 0
+    if not cleared.all():
+        doubted = np.flatnonzero(~cleared)
+        peaks = np.abs(matrix[doubted]).max(axis=1)
+        for position in doubted[~(peaks <= _LIMIT) | (peaks == 0)][:1].tolist():
+            vector = matrix[position]
+            raise bad_numbers(position, vector) if vector.any() else InvalidVectorError(position, _ZERO)
+    return matrix
+
+
+def _check_sparse(vectors: SparseVectors, dim: int, metric: Metric) -> SparseVectors:
+    pairs, starts = vectors.pairs, vectors.starts
+    if len(pairs) > MAX_NON_ZEROS and (sizes := np.diff(starts) - 1).max() > MAX_NON_ZEROS:
+        raise InvalidVectorError(
+            int(sizes.argmax()), f"has {sizes.max():,} indices, and the limit is {MAX_NON_ZEROS:,}"
+        )
+    if metric == "cosine" and len(vectors):
+        # The pair that closes a vector counts as one.
+        counts = np.add.reduceat(pairs.view(np.float32)[1::2] != 0, starts[:-1], dtype=np.int32)
+        if counts[emptiest := counts.argmin()] == 1:
+            raise InvalidVectorError(int(emptiest), _ZERO)
+    return SparseVectors(pairs, starts, dim)

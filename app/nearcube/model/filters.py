@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from nearcube.collection.limits import MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES
-from nearcube.collection.metadata import KINDS, Kind, instant
 from nearcube.errors import InvalidInputError
+from nearcube.model.limits import MAX_FILTER_CONDITIONS, MAX_FILTER_DEPTH, MAX_FILTER_VALUES
+from nearcube.model.metadata import KINDS, Kind, instant
 
 MAX_KEY_LENGTH = 1024
 # The key under which a tree reaches a point's id. No filter can name a metadata key that starts with a dollar.
@@ -53,7 +53,7 @@ Filter = Exists | Among | Compare | Not | Join
 
 def parse_filter(document: dict[str, Any] | None) -> Filter | None:
     """The tree of a filter in the MongoDB style, or None for an empty one."""
-    return _Parser().filter(document, "filter", 1) if document else None
+    return None if document is None or document == {} else _Parser().filter(document, "filter", 1)
 
 
 def id_values(point_id: str) -> list[tuple[Kind, Any]]:
@@ -71,6 +71,8 @@ class _Parser:
         return _join(True, [self._entry(key, value, where, depth) for key, value in document.items()])
 
     def _entry(self, key: str, value: Any, where: str, depth: int) -> Filter:
+        if not isinstance(key, str):
+            raise InvalidInputError(f"{where} should have strings as keys, not {key!r:.50}")
         if len(key) > MAX_KEY_LENGTH:
             raise InvalidInputError(f"{where} has a key longer than the limit of {MAX_KEY_LENGTH:,} characters")
         where = f"{where}.{key}"

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic_core import from_json, to_json
 
-from nearcube.collection.limits import MAX_METADATA_BYTES
 from nearcube.errors import InvalidInputError
+from nearcube.model.limits import MAX_METADATA_BYTES
 
 Metadata = dict[str, Any]
 # Values compare only with values of their own kind, so true is not 1 and "1" is not 1.

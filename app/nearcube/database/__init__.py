@@ -1,0 +1,1 @@
+"""Collections by name: all that a front end may ask."""

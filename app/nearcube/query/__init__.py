@@ -1,0 +1,1 @@
+"""Answers queries from a snapshot, and merges the answers of several shards."""
