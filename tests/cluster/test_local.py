@@ -3,8 +3,9 @@
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
+import apsw
 import numpy as np
 import psutil
 import pytest
@@ -91,6 +92,59 @@ def test_the_consoles_picture_and_the_metrics_work(create, client):
     assert f'nearcube_points{{collection="{collection.name}"}} 40' in client.get("/metrics").text
 
 
+def host_of(server, data, collection, shard):
+    """The process that holds a shard, and the shard's database."""
+    [database] = data.glob(f"shards/*/collections/{collection.name}.*.{shard}@*/points.db")
+    [host] = [each for each in family(server) if str(database) in [file.path for file in each.open_files()]]
+    return host, database
+
+
+@pytest.mark.parametrize("body", [{"ids": list(range(20))}, {"filter": {"old": True}}], ids=["by id", "by filter"])
+def test_a_delete_during_which_a_shard_fails_is_told_apart_and_not_sent_again(server, data, create, body):
+    collection = create(1, shards=2)
+    collection.upsert(range(20), np.ones((20, 1)), [{"old": True}] * 20)
+    first, second = ([str(n) for n in range(20) if shard_of(str(n), 2) == shard] for shard in range(2))
+    host, database = host_of(server, data, collection, 1)
+    with ThreadPoolExecutor(1) as pool:
+        with closing(apsw.Connection(str(database))) as holding_it_up:
+            holding_it_up.execute("BEGIN IMMEDIATE")
+            deleting = pool.submit(collection.post, "points/delete", body)
+            wait_until(lambda: server.client.get(collection.point_path(first[0])).status_code == 404, "the first part")
+            host.kill()
+            wait_until(lambda: not is_running(host), "the shard to end")
+        response = deleting.result()
+    assert "partly applied (1 of its 2 shards" in refusal(response, 503)
+    assert response.json()["error"]["code"] == "partial_write"
+    assert "Retry-After" not in response.headers
+    wait_until(lambda: server.client.get(collection.path).is_success, "the shard to return")
+    assert ids_of(collection.list_all()) == sorted(second)
+
+
+def test_changes_that_were_given_up_on_as_unavailable_are_not_made_later(server, data, create):
+    collection = create(1, shards=2)
+    collection.upsert(range(20), np.ones((20, 1)))
+    before = collection.list_all()
+    registry = next(each for each in family(server) if "".join(each.cmdline()[:1]).startswith("ray::Registry"))
+    paused = [host_of(server, data, collection, 1)[0], registry]
+    for process in paused:
+        process.suspend()
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            asked = [
+                pool.submit(collection.post, "points/delete", {"ids": list(range(10))}),
+                pool.submit(collection.post, "points", {"points": [{"id": n, "vector": [2]} for n in range(10, 20)]}),
+                pool.submit(server.client.delete, collection.path),
+            ]
+    finally:
+        for process in paused:
+            process.resume()
+    assert [each.result().json()["error"]["code"] for each in asked] == ["unavailable"] * 3
+    # Whatever was on its way has arrived by the time that these are done.
+    ok(server.client.put(collection.path, json={"dim": 1, "metric": "l2"}))
+    assert collection.delete(filter={"absent": True}) == 0
+    assert collection.list_all() == before
+
+
 def test_a_backup_restores_and_a_shard_without_its_files_is_never_empty(server, data, tmp_path):
     kept, harmed = server.create(1, name="kept", shards=2), server.create(1, name="harmed", shards=2)
     for collection in (kept, harmed):
@@ -114,7 +168,9 @@ def test_a_backup_restores_and_a_shard_without_its_files_is_never_empty(server, 
     assert kept.list_all() == points
     assert "not on its volume" in refusal(harmed.post("search", {"vector": [0]}), 503)
     batch = {"points": [{"id": n, "vector": [0]} for n in range(50)]}
-    assert "partly applied (1 of its 2 shards" in refusal(harmed.post("points", batch), 503)
+    assert "not on its volume" in refusal(harmed.post("points", batch), 503)
+    unharmed = next(n for n in range(1, 50) if shard_of(str(n), 2) == 0)
+    assert harmed.get(unharmed)["vector"] == [unharmed]
     for collection in (kept, harmed):
         ok(server.client.delete(collection.path))
     assert not list(data.rglob("points.db"))

@@ -19,12 +19,13 @@ _KINDS: list[tuple[type[Exception], int, str]] = [
     (errors.InvalidInputError, 422, "invalid_input"),
     (errors.NotFoundError, 404, "not_found"),
     (errors.ConflictError, 409, "conflict"),
+    (errors.PartialWriteError, 503, "partial_write"),
     (errors.UnavailableError, 503, "unavailable"),
     (errors.DiskFullError, 507, "disk_full"),
     (errors.StorageError, 503, "storage_failure"),
 ]
 _MOST_FAULTS_READ = 10_000
-_CODES = {413: "body_too_large"}
+_CODES = {404: "no_such_route", 413: "body_too_large"}
 _MESSAGES = {404: "there is no such route; /docs lists them", 405: "this route does not take that method"}
 _WORDING = {
     "missing": "is required",
@@ -61,7 +62,9 @@ def error_response(error: Exception) -> Response:
         if isinstance(error, kind):
             if isinstance(error, errors.StorageError):
                 log.error("%s", error)
-            return _respond(status, code, str(error), {"Retry-After": "1"} if status >= 500 else None)
+            # Proxies and HTTP libraries take Retry-After for leave to send the request again.
+            repeatable = status >= 500 and not isinstance(error, errors.PartialWriteError)
+            return _respond(status, code, str(error), {"Retry-After": "1"} if repeatable else None)
     log.error("A request failed", exc_info=error)
     return _respond(500, "internal_error", "the server failed; its log has the cause", None)
 

@@ -56,10 +56,10 @@ class ClusterCatalog:
         return collection
 
     def create(self, name: str, settings: Settings, shards: int | None = None) -> bool:
-        return bool(self._registry.call("create", name, settings, shards, self._default_shards))
+        return bool(self._registry.change("create", name, settings, shards, self._default_shards))
 
     def drop(self, name: str) -> None:
-        self._registry.call("drop", name)
+        self._registry.change("drop", name)
 
     def close(self) -> None:
         self._closed.set()

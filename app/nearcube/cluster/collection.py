@@ -9,12 +9,12 @@ from typing import Any
 from nearcube.cluster import merging
 from nearcube.cluster.duplicates import Groups, pairings, united
 from nearcube.cluster.layout import Layout, positions_by_shard, shard_of
-from nearcube.cluster.links import Link, call_each, results
+from nearcube.cluster.links import Calls, Link, call_each, change_each, results
 from nearcube.cluster.sharing import Shuttle, Turns
 from nearcube.collection.checks import BYTES_PER_NUMBER, check_batch, check_hit_count, check_reply_size
 from nearcube.collection.collection import QUICK_HITS, no_such_point
 from nearcube.collection.records import Hits, HitTable, Include, Points, Search, Vectors
-from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError
+from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError, PartialWriteError
 from nearcube.index import Placement, check_vectors
 from nearcube.index.picture import Picture
 from nearcube.model.filters import Filter
@@ -159,24 +159,25 @@ class ShardedCollection:
 
     def _write(self, requests: Requests) -> list[Any]:
         if len(requests) < 2:
-            return results(self._call(requests))
-        # A write that is known to be doomed is not begun.
+            return results(self._call(requests, change_each))
+        # A shard that is down is waited for before the turn, which would hold reads up.
         results(self._call({shard: ("__len__",) for shard in requests if not self._links[shard].is_up}))
         with self._turns.take("write"):
-            outcomes = self._call(requests)
+            outcomes = self._call(requests, change_each)
         failures = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-        if failures and isinstance(failures[0], NearcubeError):
+        if failures and (len(failures) < len(outcomes) or any(isinstance(f, PartialWriteError) for f in failures)):
+            cause = failures[0] if isinstance(failures[0], NearcubeError) else "a shard failed"
             done = f"{len(outcomes) - len(failures)} of its {len(outcomes)} shards confirmed it"
-            raise type(failures[0])(f"{failures[0]}. The write may be partly applied ({done}); it is safe to repeat")
+            raise PartialWriteError(f"{cause}. The write may be partly applied ({done})") from failures[0]
         return results(outcomes)
 
     def _read_turn(self, shards: int) -> AbstractContextManager[None]:
         return self._turns.take("read") if shards > 1 else nullcontext()
 
-    def _call(self, requests: Requests) -> list[Any]:
+    def _call(self, requests: Requests, send: Callable[[Calls], list[Any]] = call_each) -> list[Any]:
         shards = self.layout.shards
         calls = [(self._links[n], ("on_shard", shards[n].key, *request)) for n, request in requests.items()]
-        return self._unless_deleted(call_each(calls))
+        return self._unless_deleted(send(calls))
 
     def _unless_deleted(self, outcomes: list[Any]) -> list[Any]:
         if self.deleted:  # Every front end is told before the shards go.

@@ -2,7 +2,6 @@
 
 import logging
 from collections import deque
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ JOBS_REMEMBERED = 100
 
 class Host(Actor):
     def __init__(self, folder: Path) -> None:
+        super().__init__()
         logging.basicConfig(format="%(levelname)s %(message)s")
         process.tune()
         self._catalog = Catalog(DataFolder(folder))
@@ -38,9 +38,13 @@ class Host(Actor):
             self._catalog.drop(key)
 
     def on_shard(self, key: str, method: str, *arguments: Any) -> Any:
-        """Call a method of `Collection`, and wait for it if it is a write."""
-        result = getattr(self._shard(key), method)(*arguments)
-        return result.result() if isinstance(result, Future) else result
+        """Call a method of `Collection`."""
+        return getattr(self._shard(key), method)(*arguments)
+
+    def stage(self, method: str, lane: str, *arguments: Any) -> str:
+        if method == "on_shard":
+            self._shard(lane)  # Found out now, before any other shard has made its part of the write.
+        return super().stage(method, lane, *arguments)
 
     def join(
         self, job: str, key: str, other: Shard | None, radius: float, recall: float, tree: Filter | None

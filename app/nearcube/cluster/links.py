@@ -1,14 +1,15 @@
 """Calls to actors that may be slow, starting or gone.
 
 A slow actor is waited for as long as it answers pings. One that does not is looked for again, and the call is
-repeated on its successor. Waits are counted in ticks, so a pause of this process does not use them up.
+repeated on its successor, unless it makes a change. Waits are counted in ticks, so a pause of this process does not
+use them up.
 """
 
 import logging
 import pickle
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,12 +17,14 @@ from typing import Any, NamedTuple
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from nearcube.errors import NearcubeError, UnavailableError
+from nearcube.cluster.tickets import LapsedError, Tickets
+from nearcube.errors import NearcubeError, PartialWriteError, UnavailableError
 
 TICK_SECONDS = 1.0
 PATIENCE = 5
 # Long enough to compile the kernels and load a large index.
 START_PATIENCE = 600
+STAGINGS = 3
 
 log = logging.getLogger(__name__)
 _pack = partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
@@ -31,13 +34,28 @@ class Actor:
     """What the actors share. Requests and replies are plain pickles, which Ray passes on faster than objects.
     A refusal travels as a reply, because Ray would wrap and log an exception."""
 
+    def __init__(self) -> None:
+        self._tickets = Tickets()
+
     def call(self, request: bytes) -> bytes:
         method, *arguments = pickle.loads(request)
         try:
             outcome = getattr(self, method)(*arguments)
+            if isinstance(outcome, Future):
+                outcome = outcome.result()
         except NearcubeError as refusal:
             outcome = refusal
         return _pack(outcome)
+
+    def stage(self, method: str, lane: str, *arguments: Any) -> str:
+        """A ticket for a call that makes a change. Its first argument names what it changes."""
+        return self._tickets.stage(lane, partial(getattr(self, method), lane, *arguments))
+
+    def confirm(self, ticket: str) -> Any:
+        return self._tickets.confirm(ticket)
+
+    def discard(self, ticket: str) -> None:
+        self._tickets.discard(ticket)
 
     @ray.method(concurrency_group="pings")
     def ping(self) -> None:
@@ -82,6 +100,9 @@ class Link:
     def call(self, *request: Any, patience: int = PATIENCE) -> Any:
         return results(call_each([(self, request)], patience))[0]
 
+    def change(self, *request: Any) -> Any:
+        return results(change_each([(self, request)]))[0]
+
     @staticmethod
     def wake_all(links: Iterable["Link"]) -> None:
         """Start the actors side by side, and wait while they load, but not for a node that is absent."""
@@ -100,8 +121,8 @@ class Link:
         actor = self._actor
         return _Sent() if actor is None else _Sent(actor, actor.call.remote(_pack(request)))
 
-    def _persist(self, request: Sequence[Any], sent: _Sent, patience: int) -> Any:
-        misses = 0
+    def _persist(self, request: Sequence[Any], sent: _Sent, patience: int, once: bool) -> Any:
+        misses, was_sent = 0, sent.reply is not None
         while misses < patience:
             if sent.reply is not None:
                 try:
@@ -112,14 +133,22 @@ class Link:
                     return fault
                 except RayError:
                     sent, self._actor, misses = _Sent(), None, misses + 1
+                    if once:
+                        break
             next_tick = time.monotonic() + TICK_SECONDS
             try:
                 if self._ping() != sent.actor:
+                    if once and was_sent:
+                        break
                     sent = self._send(request)
+                    was_sent = sent.reply is not None
             except (RayError, NearcubeError):
                 misses += 1
                 time.sleep(max(0, next_tick - time.monotonic()))
-        return UnavailableError(f"{self._name} is down: {self._problem or 'it stopped during the request'}")
+        problem = f"{self._name} is down: {self._problem or 'it stopped during the request'}"
+        if once and was_sent:
+            return PartialWriteError(f"{problem}, so the change may or may not have been made there")
+        return UnavailableError(problem)
 
     def _ping(self) -> Any:
         try:
@@ -135,22 +164,51 @@ class Link:
         return actor
 
 
-def call_each(calls: Sequence[tuple[Link, Sequence[Any]]], patience: int = PATIENCE) -> list[Any]:
-    """Make the calls side by side. Each outcome is a result or an exception."""
+Calls = Sequence[tuple[Link, Sequence[Any]]]
+
+
+def call_each(calls: Calls, patience: int = PATIENCE, *, once: bool = False) -> list[Any]:
+    """Make the calls side by side. Each outcome is a result or an exception.
+
+    With `once`, none is sent twice, and one that was sent and not answered gives a PartialWriteError.
+    """
     sent = [link._send(request) for link, request in calls]
     if all(call.reply is not None for call in sent):
         with suppress(RayError):
             return list(map(pickle.loads, ray.get([call.reply for call in sent], timeout=TICK_SECONDS)))
     with ThreadPoolExecutor(len(calls), "nearcube-retry") as threads:
         waits = [
-            threads.submit(link._persist, ask, call, patience) for (link, ask), call in zip(calls, sent, strict=True)
+            threads.submit(link._persist, ask, call, patience, once)
+            for (link, ask), call in zip(calls, sent, strict=True)
         ]
         return [wait.result() for wait in waits]
 
 
+def change_each(calls: Calls, patience: int = PATIENCE, *, together: bool = True) -> list[Any]:
+    """`call_each` for changes, each of which is made at most once. `together`, none begins unless all are staged."""
+    outcomes: dict[int, Any] = {}
+    pending = list(range(len(calls)))
+    for attempt in range(STAGINGS):
+        staged = call_each([(calls[n][0], ("stage", *calls[n][1])) for n in pending], patience)
+        outcomes.update(zip(pending, staged, strict=True))
+        tickets = {n: outcomes[n] for n in pending if isinstance(outcomes[n], str)}
+        if together and not attempt and (failure := first_failure(staged)):
+            for n, ticket in tickets.items():
+                calls[n][0]._send(("discard", ticket))
+            return [failure] * len(calls)
+        made = call_each([(calls[n][0], ("confirm", ticket)) for n, ticket in tickets.items()], patience, once=True)
+        outcomes.update(zip(tickets, made, strict=True))
+        if not (pending := [n for n in tickets if isinstance(outcomes[n], LapsedError)]):
+            break
+    return list(outcomes.values())
+
+
+def first_failure(outcomes: list[Any]) -> Exception | None:
+    return next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
+
+
 def results(outcomes: list[Any]) -> list[Any]:
     """All of the results, or else the first failure: never some of them."""
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
+    if failure := first_failure(outcomes):
+        raise failure
     return outcomes

@@ -14,11 +14,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from nearcube.cluster.host import Host
 from nearcube.cluster.layout import Layout, Place, Shard, spread
-from nearcube.cluster.links import Actor, Link, call_each, lasting_actor, results, running_actor
+from nearcube.cluster.links import Actor, Link, change_each, lasting_actor, results, running_actor
 from nearcube.cluster.volumes import Volumes, data_folder, on_node
 from nearcube.collection.catalog import check_room, check_same, no_such_collection
 from nearcube.collection.records import Settings
-from nearcube.errors import StorageError, UnavailableError
+from nearcube.errors import PartialWriteError, StorageError, UnavailableError
 from nearcube.storage import disk
 from nearcube.storage.volume import LIST_FILE, slot_folder, volume_name
 
@@ -59,6 +59,7 @@ def host_links(start_host: Callable[[Place], None]) -> Callable[[Place], Link]:
 
 class Registry(Actor):
     def __init__(self, default_data: Path) -> None:
+        super().__init__()
         root = data_folder(default_data)
         volume_name(root)
         self._file = root / LIST_FILE
@@ -110,7 +111,10 @@ class Registry(Actor):
             shards = spread(name, count or default_count or len(slots), slots, others)
             self._save(replace(before, doomed=before.doomed + shards))
             Link.wake_all({self._link(shard.place) for shard in shards})
-            results(call_each([(self._link(place), ("create", key, settings)) for place, key in shards]))
+            try:
+                results(change_each([(self._link(place), ("create", key, settings)) for place, key in shards]))
+            except PartialWriteError as error:  # Whatever was made is doomed, so no caller will ever see it.
+                raise UnavailableError(str(error)) from None
             self._save(replace(before, collections={**before.collections, name: Layout(settings, shards)}))
             self._announce()
             return True
@@ -147,7 +151,8 @@ class Registry(Actor):
 
     def _sweep(self, shards: tuple[Shard, ...]) -> None:
         """Remove those of these doomed shards that can be reached."""
-        outcomes = call_each([(self._link(place), ("drop", key)) for place, key in shards], patience=1)
+        # One miss may only show that a host has been replaced.
+        outcomes = change_each([(self._link(place), ("drop", key)) for place, key in shards], 2, together=False)
         if gone := {shard for shard, failure in zip(shards, outcomes, strict=True) if failure is None}:
             self._save(replace(self._list, doomed=tuple(shard for shard in self._list.doomed if shard not in gone)))
 
