@@ -6,8 +6,8 @@ from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
-from nearcube import Client
-from nearcube.errors import ConflictError, InvalidInputError, NotFoundError
+from nearcube import AsyncClient, Client
+from nearcube.errors import ConflictError, InvalidInputError, NearcubeError, NotFoundError
 from nearcube.integrations.langchain import NearcubeVectorStore
 
 
@@ -68,4 +68,54 @@ def test_nothing_is_lost_by_a_careless_call(place):
         store.add_documents([Document("north", metadata={"page_content": "mine"})])
     with pytest.raises(ConflictError, match="metric"):
         NearcubeVectorStore.from_texts(TEXTS, Compass(), metric="l2", **place)
+    assert store.collection.count() == 4
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda store: store.similarity_search("north"),
+        lambda store: store.similarity_search_with_relevance_scores("north"),
+        lambda store: store.max_marginal_relevance_search("north"),
+        lambda store: store.get_by_ids(["a"]),
+        lambda store: store.delete(["a"]),
+        lambda store: store.add_texts(TEXTS),
+    ],
+)
+def test_a_wrong_url_is_no_empty_store(server, call):
+    with Client(f"{server.url}/v1") as client, pytest.raises(NearcubeError, match="no /v1 at its end"):
+        call(NearcubeVectorStore("notes", Compass(), client))
+
+
+@pytest.mark.parametrize("metadata", [{}, {"page_content": None}, {"page_content": ["north"]}])
+def test_a_point_without_text_is_no_empty_document(place, metadata):
+    place["client"].create_collection(place["collection"], 2).upsert(["a"], [[0, 1]], [metadata | {"text": "north"}])
+    store = NearcubeVectorStore(embedding=Compass(), **place)
+    for read in (store.similarity_search, store.max_marginal_relevance_search, lambda _: store.get_by_ids(["a"])):
+        with pytest.raises(InvalidInputError, match=r"set text_key .*\['text'\]"):
+            read("north")
+    store = NearcubeVectorStore(embedding=Compass(), text_key="text", **place)
+    assert texts_of(store.similarity_search("north")) == ["north"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda store: store.add_texts("north"), "texts should be a list"),
+        (lambda store: store.add_texts([Document("north")]), r"texts\[0\] cannot be of type Document"),
+        (lambda store: store.add_texts(TEXTS, ids="abcd"), "ids should be a list"),
+        (lambda store: store.add_texts(TEXTS, ids=[]), "4 texts, 4 metadatas and 0 ids"),
+        (lambda store: store.add_texts(["north"], {"n": 1}), "metadatas should be a list"),
+        (lambda store: store.add_texts(["north"], metadata=[{"n": 1}]), "and not metadata"),
+        (lambda store: store.add_documents([Document("north")], ids="a"), "ids should be a list"),
+        (lambda store: store.delete("abcd"), "ids should be a list"),
+        (lambda store: store.get_by_ids("abcd"), "ids should be a list"),
+        (lambda store: store.similarity_search("north", fliter={"n": 1}), "fliter"),
+        (lambda store: NearcubeVectorStore("notes", Compass(), AsyncClient()), "not AsyncClient"),
+    ],
+)
+def test_a_misshapen_argument_is_refused(place, call, message):
+    store = NearcubeVectorStore.from_texts(TEXTS, Compass(), ids=list("abcd"), batch_size=2, **place)
+    with pytest.raises(InvalidInputError, match=message):
+        call(store)
     assert store.collection.count() == 4

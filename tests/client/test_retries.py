@@ -11,10 +11,11 @@ import pytest
 
 from nearcube import Client
 from nearcube.client import encoding, wire
-from nearcube.errors import DiskFullError, InvalidInputError, NearcubeError, UnavailableError
+from nearcube.errors import DiskFullError, InvalidInputError, NearcubeError, PartialWriteError, UnavailableError
 
-GOOD = {"hits": [], "deleted": 1, "dim": 2, "metric": "l2"}
+GOOD = {"hits": [], "deleted": 1, "metadata": {}, "dim": 2, "metric": "l2"}
 CODES = {422: "invalid_input", 500: "internal_error", 503: "unavailable", 507: "disk_full"}
+CODES |= {"wait": "unavailable", "partial_write": "partial_write"}
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -24,15 +25,15 @@ class Scripted(BaseHTTPRequestHandler):
         if step == "stall":
             self.rfile.read(1)
         elif step != "hang up":
-            status = 503 if step == "wait" else step
+            status = 503 if step in ("wait", "partial_write") else step
             self.send_response(status)
             if step == "wait":
                 self.send_header("Retry-After", "1")
             self.end_headers()
-            reply = {"error": {"code": CODES[status], "message": "as scripted"}} if status in CODES else GOOD
-            self.wfile.write(b"<html>" if status == 502 else json.dumps(reply).encode())
+            reply = {"error": {"code": CODES[step], "message": "as scripted"}} if step in CODES else GOOD
+            self.wfile.write(b"<html>" if status in (404, 502, 504) else json.dumps(reply).encode())
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def log_message(self, *_):
         pass
@@ -44,18 +45,21 @@ def flaky(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
+        def connect(**options):
+            return Client(f"127.0.0.1:{server.server_port}", **options)
+
         def follow(*script, **options):
             server.script, server.bodies = list(script), []
-            return Client(f"127.0.0.1:{server.server_port}", **options).collection("songs")
+            return connect(**options).collection("songs")
 
-        server.follow = follow
+        server.follow, server.connect = follow, connect
         yield server
         server.shutdown()
 
 
 def test_passing_failures_are_retried_with_the_same_body(flaky):
-    assert flaky.follow(503, "hang up", 502, 200).upsert(["a"], [[1, 2]]) == 1
-    assert flaky.bodies == [b'{"points":[{"id":"a","vector":"AACAPwAAAEA="}]}'] * 4
+    assert flaky.follow(503, "hang up", 502, 200).search([1, 2]) == []
+    assert flaky.bodies == [b'{"vector":"AACAPwAAAEA=","k":10}'] * 4
 
 
 def test_a_starting_server_is_waited_for_without_using_up_retries(flaky):
@@ -68,6 +72,7 @@ def test_a_starting_server_is_waited_for_without_using_up_retries(flaky):
     ("script", "options", "kind"),
     [
         ([422], {}, InvalidInputError),
+        ([404], {}, NearcubeError),
         ([500], {}, NearcubeError),
         ([507], {}, DiskFullError),
         ([502] * 4, {}, UnavailableError),
@@ -81,10 +86,33 @@ def test_retries_end(flaky, script, options, kind):
     assert type(raised.value) is kind
 
 
-def test_a_delete_is_repeated_only_if_it_had_no_effect(flaky):
-    assert flaky.follow(503, 200).delete(["a"]) == 1
-    with pytest.raises(UnavailableError):
-        flaky.follow("hang up", 200).delete(filter={"old": True})
+WRITES = {
+    "upsert": lambda client: client.collection("songs").upsert(["a"], [[1, 2]]),
+    "upsert with progress": lambda client: client.collection("songs").upsert(["a"], [[1, 2]], progress=True),
+    "patch": lambda client: client.collection("songs").patch("a", {"n": 1}),
+    "delete": lambda client: client.collection("songs").delete(["a"]),
+    "delete by filter": lambda client: client.collection("songs").delete(filter={"old": True}),
+    "create": lambda client: client.create_collection("songs", 2),
+    "drop": lambda client: client.delete_collection("songs"),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_is_repeated_only_if_it_had_no_effect(flaky, write):
+    flaky.follow(503, 429, 200)
+    WRITES[write](flaky.connect())
+    assert flaky.bodies == [flaky.bodies[0]] * 3
+    for failure in ("hang up", 502, 504, "partial_write"):
+        flaky.follow(503, failure, 200)
+        with pytest.raises(PartialWriteError, match="may have been applied"):
+            WRITES[write](flaky.connect())
+        assert flaky.script == [200]
+
+
+def test_a_write_that_timed_out_may_have_been_applied(flaky):
+    with pytest.raises(PartialWriteError):
+        flaky.follow("stall", 200, timeout=0.2).upsert(["a"], [[1, 2]])
+    assert flaky.script == [200]
 
 
 def test_a_broken_upload_says_how_far_it_got(flaky, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import uuid
+from decimal import Decimal
 
 import h5py
 import numpy as np
@@ -154,6 +155,31 @@ def test_a_bad_row_of_parquet(shell, bad):
     )
     assert "row 2: " in shell.refusal("a.parquet")
     assert shell.songs.count() == 2
+
+
+def test_parquet_numbers_are_stored_as_they_print(shell):
+    single, half = pa.float32(), pa.float16()
+    columns = {
+        "price": (Decimal("19.99"), pa.decimal128(9, 2), 19.99),
+        "whole": (Decimal(2**70 + 1), pa.decimal128(30, 2), 2**70 + 1),
+        "single": (4.1, single, 4.1),
+        "half": (np.float16(0.1), half, 0.1),
+        "double": (float(np.float32(4.1)), pa.float64(), 4.099999904632568),
+        "lists": ([[4.1, None, np.nan], None], pa.list_(pa.large_list(single)), [[4.1, None, None], None]),
+        "pairs": ([("a", 0.3)], pa.map_(pa.string(), single), {"a": 0.3}),
+        "object": (
+            {"a": [0.3], "b": Decimal("0.5")},
+            pa.struct({"a": pa.list_(single, 1), "b": pa.decimal128(2, 1)}),
+            {"a": [0.3], "b": 0.5},
+        ),
+    }
+    table = {
+        name: pa.array([value, value if name == "object" else None], kind) for name, (value, kind, _) in columns.items()
+    }
+    pq.write_table(pa.table({"id": ["a", "b"], "vector": [[1.0, 2.0]] * 2, **table}), shell.folder / "a.parquet")
+    shell.load("a.parquet")
+    assert shell.songs.get("a")["metadata"] == {name: stored for name, (_, _, stored) in columns.items()}
+    assert shell.songs.get("b")["metadata"].keys() == {"object"}
 
 
 def test_mending_a_file_without_ids_makes_no_copies(shell):

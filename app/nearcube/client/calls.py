@@ -1,53 +1,69 @@
-"""How a method is written once for both clients: as a generator that yields what to send, and never waits itself."""
+"""How a method is written once for both clients: as a generator that yields each wait, and never waits itself."""
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import update_wrapper
 from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
-
-import httpx
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Yields a request, and is sent its response or its failure; or yields the seconds to pause for.
-Steps = Generator[httpx.Request | float, Any, T]
+
+class Step(Protocol):
+    """Something that takes time, with a way to wait for it in a thread and one on an event loop."""
+
+    def run(self) -> Any: ...
+
+    def run_async(self) -> Awaitable[Any]: ...
+
+
+# Each step's result is sent back into the generator, and its exception is thrown there.
+Steps = Generator[Step, Any, T]
 
 
 class Blocking:
-    _http: httpx.Client
-
     def _run(self, steps: Steps[T]) -> T:
-        outcome: object = None
         try:
+            step = next(steps)
             while True:
-                step = steps.send(outcome)
                 try:
-                    outcome = self._http.send(step) if isinstance(step, httpx.Request) else time.sleep(step)  # type: ignore[func-returns-value]
-                except httpx.RequestError as failure:
-                    outcome = failure
+                    outcome = step.run()
+                except Exception as failure:
+                    step = steps.throw(failure)
+                else:
+                    step = steps.send(outcome)
         except StopIteration as end:
             result: T = end.value
             return result
 
 
 class Awaiting:
-    _http: httpx.AsyncClient
-
     async def _run(self, steps: Steps[T]) -> T:
-        outcome: object = None
         try:
+            step = next(steps)
             while True:
-                step = steps.send(outcome)
                 try:
-                    outcome = await (self._http.send(step) if isinstance(step, httpx.Request) else asyncio.sleep(step))
-                except httpx.RequestError as failure:
-                    outcome = failure
+                    outcome = await step.run_async()
+                except Exception as failure:
+                    step = steps.throw(failure)
+                else:
+                    step = steps.send(outcome)
         except StopIteration as end:
             result: T = end.value
             return result
+
+
+class Pause:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    def run(self) -> None:
+        time.sleep(self._seconds)
+
+    def run_async(self) -> Awaitable[None]:
+        return asyncio.sleep(self._seconds)
 
 
 class operation(Generic[P, T]):

@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote, urlencode
 
-import httpx
 from pydantic_core import to_json
 
 from nearcube.api.limits import MAX_BATCH
 from nearcube.client import encoding
-from nearcube.client.calls import Awaiting, Blocking, Steps, operation
+from nearcube.client.calls import Awaiting, Blocking, Pause, Steps, operation
 from nearcube.client.encoding import Id, Ids, Matrix, VectorLike, VectorsLike
 from nearcube.client.progress import progress_bar
 from nearcube.client.results import Description, Hit, Metadata, Page, Point, read_hits, read_point
+from nearcube.client.values import plain
 from nearcube.client.wire import Wire
 from nearcube.errors import InvalidInputError, NearcubeError, UnavailableError
 
@@ -46,15 +46,15 @@ def path_of(name: str) -> str:
 
 
 class _Calls:
-    def __init__(self, http: Any, wire: Wire, name: str) -> None:
+    def __init__(self, wire: Wire, name: str) -> None:
         self.name = name
-        self._http, self._wire, self._path = http, wire, path_of(name)
+        self._wire, self._path = wire, path_of(name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} at {self._wire.url}>"
 
-    def _post(self, action: str, body: object, *, repeatable: bool = True) -> Steps[Any]:
-        return self._wire.call("POST", f"{self._path}/{action}", body, repeatable=repeatable)
+    def _post(self, action: str, body: object, *, writes: bool = False) -> Steps[Any]:
+        return self._wire.call("POST", f"{self._path}/{action}", body, writes=writes)
 
     def _describe(self) -> Steps[Description]:
         return self._wire.call("GET", self._path)
@@ -80,7 +80,7 @@ class _Calls:
         while (yield from self._describe())["indexing"]:
             if time.monotonic() > deadline:
                 raise UnavailableError(f"collection {self.name!r} is still indexing after {timeout:g} seconds")
-            yield POLL_SECONDS
+            yield Pause(POLL_SECONDS)
 
     @operation
     def upsert(
@@ -102,16 +102,16 @@ class _Calls:
                 raise InvalidInputError(f"ids has {len(names):,} entries, and {what} has {len(column):,}")
         spans = list(encoding.split(matrix, names, documents))
         if len(spans) == 1 and not progress:
-            yield from self._post("points", encoding.encode_points(names, matrix, documents))
+            yield from self._post("points", encoding.encode_points(names, matrix, documents), writes=True)
             return len(names)
         yield from self._check_if_split(matrix, spans)
         with progress_bar(len(names), show=progress) as bar:
             for span in spans:
                 body = encoding.encode_points(names[span], matrix[span], documents and documents[span])
                 try:
-                    yield from self._post("points", body)
+                    yield from self._post("points", body, writes=True)
                 except NearcubeError as error:
-                    error.add_note(f"The first {span.start:,} points were stored. Repeating the call is harmless.")
+                    error.add_note(f"The first {span.start:,} points were stored.")
                     raise
                 bar.update(span.stop - span.start)
         return len(names)
@@ -119,7 +119,7 @@ class _Calls:
     @operation
     def upsert_encoded(self, body: bytes) -> Steps[None]:
         """Send one upsert whose JSON body is made already."""
-        yield from self._post("points", body)
+        yield from self._post("points", body, writes=True)
 
     @operation
     def get(self, ids: Ids, *, include: Parts = EVERYTHING) -> Steps[list[Point]]:
@@ -127,7 +127,9 @@ class _Calls:
         names = encoding.as_ids(ids)
         points: list[Point] = []
         for start in range(0, len(names), PAGE):
-            found = yield from self._post("points/get", {"ids": names[start : start + PAGE], "include": include})
+            found = yield from self._post(
+                "points/get", {"ids": names[start : start + PAGE], **_options(include=include)}
+            )
             points += map(read_point, found["points"])
         return points
 
@@ -139,7 +141,7 @@ class _Calls:
         # A query string cannot hold an empty list.
         query = {"limit": limit, "cursor": cursor or "", "include": include or ["metadata"]}
         if filter is not None:
-            query["filter"] = to_json(filter, fallback=encoding.plain)
+            query["filter"] = to_json(plain(filter, "filter"))
         found = yield from self._wire.call("GET", f"{self._path}/points?{urlencode(query, doseq=True)}")
         return Page(
             [read_point(point) if include else Point(point["id"]) for point in found["points"]], found["cursor"]
@@ -149,7 +151,8 @@ class _Calls:
     def patch(self, id: Id, metadata: Mapping[str, Any]) -> Steps[Metadata]:
         """Set some of a point's metadata, where None removes a key, and return all of it."""
         path = f"{self._path}/points/{_segment(encoding.as_id(id))}"
-        merged: Metadata = (yield from self._wire.call("PATCH", path, {"metadata": metadata}))["metadata"]
+        body = {"metadata": plain(metadata, "metadata")}
+        merged: Metadata = (yield from self._wire.call("PATCH", path, body, writes=True))["metadata"]
         return merged
 
     @operation
@@ -157,13 +160,13 @@ class _Calls:
         """Delete points by id or by filter, and count those that existed."""
         if (ids is None) == (filter is None):
             raise InvalidInputError("delete takes either ids or filter, and not both")
-        bodies: list[object] = [{"filter": filter}]
+        bodies: list[object] = [{"filter": plain(filter, "filter")}]
         if ids is not None:
             names = encoding.as_ids(ids)
             bodies = [{"ids": names[start : start + MAX_BATCH]} for start in range(0, len(names), MAX_BATCH)]
         deleted = 0
         for body in bodies:
-            deleted += (yield from self._post("points/delete", body, repeatable=False))["deleted"]
+            deleted += (yield from self._post("points/delete", body, writes=True))["deleted"]
         return deleted
 
     @operation
@@ -171,7 +174,7 @@ class _Calls:
         self, vector: VectorLike | None = None, k: int = 10, *, id: Id | None = None, **options: Unpack[SearchOptions]
     ) -> Steps[list[Hit]]:
         """The `k` points nearest to a vector, or to the stored point `id`, nearest first."""
-        return read_hits((yield from self._post("search", _query(vector, id) | {"k": k, **options})))
+        return read_hits((yield from self._post("search", _query(vector, id) | _options(k=k, **options))))
 
     @operation
     def search_batch(
@@ -183,8 +186,9 @@ class _Calls:
         spans = list(encoding.split(matrix, most=min(max(hits // max(k, 1), 1), MAX_BATCH)))
         yield from self._check_if_split(matrix, spans)
         results: list[list[Hit]] = []
+        shared = _options(k=k, **options)
         for span in spans:
-            body = {"vectors": encoding.encode_vectors(matrix[span]), "k": k, **options}
+            body = {"vectors": encoding.encode_vectors(matrix[span]), **shared}
             results += map(read_hits, (yield from self._post("search/batch", body))["results"])
         return results
 
@@ -193,7 +197,7 @@ class _Calls:
         self, radius: float, *, recall: float | None = None, filter: Filter | None = None
     ) -> Steps[list[list[str]]]:
         """Groups of ids, in each of which the points are linked by distances of `radius` or less."""
-        body = {"radius": radius, "filter": filter} | ({} if recall is None else {"recall": recall})
+        body = _options(radius=radius, filter=filter, **({} if recall is None else {"recall": recall}))
         groups: list[list[str]] = (yield from self._post("duplicates", body))["groups"]
         return groups
 
@@ -207,7 +211,11 @@ class _Calls:
         self, vector: VectorLike | None = None, k: int = 10, *, id: Id | None = None, **options: Unpack[SearchOptions]
     ) -> Steps[dict[str, Any]]:
         """What the console draws: bucket sizes, sampled points in the cube and, for a query, the buckets it probes."""
-        return self._post("inspect", _query(vector, id) | {"k": k, **options})
+        return self._post("inspect", _query(vector, id) | _options(k=k, **options))
+
+
+def _options(**options: object) -> dict[str, Any]:
+    return {name: plain(value, name) for name, value in options.items()}
 
 
 def _query(vector: VectorLike | None, point_id: Id | None) -> dict[str, Any]:
@@ -217,8 +225,6 @@ def _query(vector: VectorLike | None, point_id: Id | None) -> dict[str, Any]:
 
 class Collection(_Calls, Blocking):
     """A collection on a server, from `Client.collection` or `Client.create_collection`."""
-
-    _http: httpx.Client
 
     def points(self, *, filter: Filter | None = None, include: Parts = EVERYTHING) -> Iterator[Point]:
         """Every point in order of id, fetched a page at a time."""
@@ -230,8 +236,6 @@ class Collection(_Calls, Blocking):
 
 class AsyncCollection(_Calls, Awaiting):
     """`Collection`, with every call a coroutine."""
-
-    _http: httpx.AsyncClient
 
     async def points(self, *, filter: Filter | None = None, include: Parts = EVERYTHING) -> AsyncIterator[Point]:
         """Every point in order of id, fetched a page at a time."""

@@ -10,6 +10,7 @@ from pybase64 import b64encode, b64encode_as_string
 from pydantic_core import PydanticSerializationError, to_json
 
 from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
+from nearcube.client.values import plain
 from nearcube.errors import InvalidInputError
 from nearcube.model import metadata as documents
 from nearcube.settings import MAX_COORDINATE
@@ -42,15 +43,9 @@ class PointError(InvalidInputError):
         return f"at position {self.position}: {self.problem}"
 
 
-def plain(value: Any) -> Any:
-    """What JSON should hold for a value that the encoder does not know."""
-    if isinstance(value, np.datetime64):
-        return None if np.isnat(value) else str(value)
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"JSON has no form for {type(value).__name__}")
+def vector_json(vector: object) -> bytes:
+    """JSON of something that holds no arrays but the parts of sparse vectors."""
+    return to_json(vector, fallback=np.ndarray.tolist)
 
 
 def as_id(value: object) -> str:
@@ -78,7 +73,7 @@ def encode_metadata(metadata: Iterable[Mapping[str, Any] | None]) -> list[bytes]
         for document in metadata:
             if document is not None and not isinstance(document, Mapping):
                 raise InvalidInputError(f"metadata should be a dict for each point, not {type(document).__name__}")
-            encoded.append(documents.encode(document, plain))
+            encoded.append(documents.encode(plain(document, "metadata")))
     except InvalidInputError as error:
         raise PointError(len(encoded), str(error)) from None
     except PydanticSerializationError as error:
@@ -148,7 +143,7 @@ def encode_points(ids: Sequence[str], matrix: Matrix, metadata: Sequence[bytes] 
     """An upsert's body, joined from pieces so that the vectors are neither scanned nor copied twice."""
     vectors: Iterable[bytes]
     if isinstance(matrix, list):
-        vectors, quote = (to_json(vector, fallback=plain) for vector in matrix), b""
+        vectors, quote = map(vector_json, matrix), b""
     else:
         vectors, quote = map(b64encode, _float32(matrix)), b'"'
     pieces = [b',{"id":', b"", b',"vector":' + quote, b"", quote + b"}"] * len(ids)

@@ -13,14 +13,12 @@ from nearcube.client import encoding
 from nearcube.client.calls import Awaiting, Blocking, Steps, operation
 from nearcube.client.collection import AsyncCollection, Collection, path_of
 from nearcube.client.results import Projection, Summary
+from nearcube.client.values import plain
 from nearcube.client.wire import Wire
 from nearcube.errors import UnavailableError
-from nearcube.settings import Cube, Metric, is_loopback
+from nearcube.settings import Cube, Metric
 
 Handle = TypeVar("Handle", Collection, AsyncCollection)
-
-# Under the server's own time-out, so that it seldom closes a connection that is about to be used.
-KEEP_ALIVE_SECONDS = 60
 
 
 class _Calls(Generic[Handle]):
@@ -37,21 +35,14 @@ class _Calls(Generic[Handle]):
         verify: ssl.SSLContext | bool = True,
     ) -> None:
         """`url` and `api_key` default to NEARCUBE_URL and NEARCUBE_API_KEY. Nothing is sent until the first call."""
-        self._wire = wire = Wire(url, api_key, timeout, retries)
-        self._http = type(self)._new_http(
-            # Plain HTTP needs no certificates, and loading them is slow. This context trusts none.
-            verify=verify if wire.base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            # A proxy named in the environment would get the key, and could not reach this machine's server.
-            trust_env=not is_loopback(wire.base.host),
-            limits=httpx.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_SECONDS),
-        )
+        self._wire = Wire(type(self)._new_http, url, api_key, timeout, retries, verify)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} at {self._wire.url}>"
 
     def collection(self, name: str) -> Handle:
         """A handle on a collection. Whether it exists shows at the first call."""
-        return self._new_handle(self._http, self._wire, name)
+        return self._new_handle(self._wire, name)
 
     @operation
     def create_collection(
@@ -68,8 +59,13 @@ class _Calls(Generic[Handle]):
         """Create a collection, or open one that has the same settings. A sparse one needs no `dim`."""
         hashing = asdict(cube) if isinstance(cube, Cube) else cube
         body = {"dim": dim, "metric": metric, "cube": hashing, "sparse": sparse, "shards": shards}
-        yield from self._wire.call("PUT", path_of(name), {key: body[key] for key in body if body[key] is not None})
+        settings = {key: plain(value, key) for key, value in body.items() if value is not None}
+        yield from self._wire.call("PUT", path_of(name), settings, writes=True)
         return self.collection(name)
+
+    @operation
+    def close(self) -> Steps[None]:
+        return self._wire.close()
 
     @operation
     def list_collections(self) -> Steps[list[Summary]]:
@@ -79,7 +75,7 @@ class _Calls(Generic[Handle]):
     @operation
     def delete_collection(self, name: str) -> Steps[None]:
         """Delete a collection and all its points."""
-        yield from self._wire.call("DELETE", path_of(name), repeatable=False)
+        yield from self._wire.call("DELETE", path_of(name), writes=True)
 
     @operation
     def is_ready(self) -> Steps[bool]:
@@ -101,7 +97,7 @@ class _Calls(Generic[Handle]):
     def project(self, /, vectors: encoding.VectorsLike, dim: int | None = None, **options: Any) -> Steps[Projection]:
         """Project vectors at random, in one request. The options are those of POST /v1/projections."""
         matrix = encoding.as_matrix(vectors)
-        body = {"vectors": encoding.encode_vectors(matrix), "dim": dim, **options}
+        body = {"vectors": encoding.encode_vectors(matrix), **plain({"dim": dim, **options}, "an option")}
         if hasattr(vectors, "shape"):
             body.setdefault("input_dim", vectors.shape[-1])
         reply = yield from self._wire.call("POST", "/v1/projections", body)
@@ -114,9 +110,6 @@ class Client(_Calls[Collection], Blocking):
 
     _new_http, _new_handle = httpx.Client, Collection
 
-    def close(self) -> None:
-        self._http.close()
-
     def __enter__(self) -> Self:
         return self
 
@@ -128,9 +121,6 @@ class AsyncClient(_Calls[AsyncCollection], Awaiting):
     """`Client` for asyncio: the same calls, as coroutines."""
 
     _new_http, _new_handle = httpx.AsyncClient, AsyncCollection
-
-    async def close(self) -> None:
-        await self._http.aclose()
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,19 +2,24 @@
 
 import os
 import random
+import ssl
 import time
-from functools import lru_cache
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import httpx
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json
 
 from nearcube import errors
-from nearcube.client.calls import Steps
-from nearcube.client.encoding import plain
+from nearcube.client.calls import Pause, Steps
+from nearcube.client.encoding import vector_json
+from nearcube.settings import is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 10
+# Under the server's own time-out, so that it seldom closes a connection that is about to be used.
+KEEP_ALIVE_SECONDS = 60
 FIRST_PAUSE = 0.2
 # httpcore copies what is left of a piece after every partial send.
 PIECE_BYTES = 256 << 10
@@ -32,13 +37,48 @@ _BY_STATUS: dict[int, type[errors.NearcubeError]] = {
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 
-class _Pieces(httpx.ByteStream):
-    def __iter__(self) -> Any:
-        return (self._stream[start : start + PIECE_BYTES] for start in range(0, len(self._stream), PIECE_BYTES))
+class _Pieces(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self._content[start : start + PIECE_BYTES] for start in range(0, len(self._content), PIECE_BYTES))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self._content
+
+
+class _Exchange(NamedTuple):
+    pool: Any
+    request: httpx.Request
+
+    def run(self) -> Any:
+        return self.pool.send(self.request)
+
+    def run_async(self) -> Any:
+        return self.pool.send(self.request)
+
+
+class _Closing(NamedTuple):
+    pool: Any
+
+    def run(self) -> None:
+        self.pool.close()
+
+    async def run_async(self) -> None:
+        await self.pool.aclose()
 
 
 class Wire:
-    def __init__(self, url: str | None, api_key: str | None, timeout: float, retries: int) -> None:
+    def __init__(
+        self,
+        pool_type: Callable[..., Any],
+        url: str | None,
+        api_key: str | None,
+        timeout: float,
+        retries: int,
+        verify: ssl.SSLContext | bool,
+    ) -> None:
         url = url or os.environ.get("NEARCUBE_URL") or DEFAULT_URL
         try:
             self.base = httpx.URL(url if "://" in url else f"http://{url}")
@@ -56,34 +96,64 @@ class Wire:
         self._timeout, self._retries = timeout, retries
         # Parsing a URL takes as long as a search.
         self._locate = lru_cache(256)(lambda path: httpx.URL(f"{str(self.base).rstrip('/')}{path}"))
+        self._new_pool = partial(
+            pool_type,
+            # Plain HTTP needs no certificates, and loading them is slow. This context trusts none.
+            verify=verify if self.base.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            # A proxy named in the environment would get the key, and could not reach this machine's server.
+            trust_env=not is_loopback(self.base.host),
+            limits=httpx.Limits(max_connections=100, keepalive_expiry=KEEP_ALIVE_SECONDS),
+        )
+        self._pools = {os.getpid(): self._new_pool()}
 
     def call(
-        self, method: str, path: str, body: object = None, *, repeatable: bool = True, once: bool = False
+        self, method: str, path: str, body: object = None, *, writes: bool = False, once: bool = False
     ) -> Steps[Any]:
-        """The reply's JSON. A call that is not `repeatable` is sent again only if it certainly had no effect."""
-        request = self._request(method, path, body)
+        """The reply's JSON.
+
+        A call that `writes` is sent again only if it certainly had no effect. Even an upsert could otherwise undo
+        what another client wrote between its two copies.
+        """
+        exchange = _Exchange(self._pool(), self._request(method, path, body))
         failures, deadline = 0, time.monotonic() + self._timeout
         while True:
-            outcome = yield request
+            outcome: httpx.Response | httpx.RequestError
+            try:
+                outcome = yield exchange
+            except httpx.RequestError as failure:
+                outcome = failure
             if isinstance(outcome, httpx.Response) and outcome.is_success:
                 return self._read(outcome)
             error, untouched = self._judge(outcome)
+            passing = isinstance(error, errors.UnavailableError)
+            if writes and passing and not untouched:
+                raise _outcome_unknown(error)
             if once or not self._retries:
                 raise error
             if untouched and (pause := _asked_pause(outcome)) and time.monotonic() + pause < deadline:
-                yield pause * random.uniform(1, 1.25)
+                yield Pause(pause * random.uniform(1, 1.25))
                 continue
             # After a time-out the server is probably still at work, and asking again would add to it.
-            passing = isinstance(error, errors.UnavailableError) and not isinstance(outcome, httpx.ReadTimeout)
-            if failures >= self._retries or not (untouched or (passing and repeatable)):
+            if failures >= self._retries or not passing or isinstance(outcome, httpx.ReadTimeout):
                 raise error
-            yield FIRST_PAUSE * 2**failures * random.uniform(0.75, 1.25)
+            yield Pause(FIRST_PAUSE * 2**failures * random.uniform(0.75, 1.25))
             failures += 1
+
+    def close(self) -> Steps[None]:
+        yield _Closing(self._pool())
+
+    def _pool(self) -> Any:
+        """This process's connections. A forked child that used its parent's would read the parent's replies.
+
+        The child keeps the parent's pool, untouched: to close it would take its sockets off the parent's event loop.
+        """
+        process = os.getpid()
+        return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
 
     def _request(self, method: str, path: str, body: object) -> httpx.Request:
         try:
             url = self._locate(path)
-            content = body if isinstance(body, bytes) else b"" if body is None else to_json(body, fallback=plain)
+            content = body if isinstance(body, bytes) else b"" if body is None else vector_json(body)
         except (httpx.InvalidURL, PydanticSerializationError) as error:
             raise errors.InvalidInputError(f"the request cannot be sent: {error}") from None
         headers = [*self._headers, (b"content-length", b"%d" % len(content))]
@@ -110,11 +180,22 @@ class Wire:
             code, message = problem["code"], problem["message"]
         except (ValueError, KeyError, TypeError):
             code, message = None, f"{self.url} answered {status} {outcome.reason_phrase}"
+        if status == 404 and code != "not_found":
+            hint = f"is {self.url} a Nearcube server's address, with no /v1 at its end?"
+            return errors.NearcubeError(f"there is no route {outcome.request.url.path}; {hint}"), False
         kind = errors.StorageError if code == "storage_failure" else _BY_STATUS.get(status, errors.NearcubeError)
         error = kind(message)
         if status >= 500 and "x-request-id" in outcome.headers:
             error.add_note(f"The request's id in the server's log is {outcome.headers['x-request-id']}.")
         return error, code == "unavailable" or status == 429
+
+
+def _outcome_unknown(cause: errors.NearcubeError) -> errors.NearcubeError:
+    error = errors.PartialWriteError(*cause.args)
+    error.__cause__ = cause.__cause__
+    for note in [*getattr(cause, "__notes__", ()), "The write may have been applied, so it was not sent again."]:
+        error.add_note(note)
+    return error
 
 
 def _asked_pause(outcome: object) -> float:

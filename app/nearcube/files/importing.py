@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
-from pydantic_core import to_json
 from xxhash import xxh3_64_hexdigest
 
 from nearcube.client import Client, Collection, encoding
@@ -148,7 +147,7 @@ def _ids(batch: Batch, metadata: list[bytes] | None, first_row: int, prefix: str
     # The row and a digest of the point: the same at every run, and unlike those of another file's points.
     contents: Any
     if isinstance(batch.vectors, list):
-        contents = [to_json(vector, fallback=encoding.plain) for vector in batch.vectors]
+        contents = map(encoding.vector_json, batch.vectors)
     else:
         contents = np.ascontiguousarray(batch.vectors, "<f4")
     if metadata is not None:

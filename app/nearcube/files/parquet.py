@@ -1,11 +1,12 @@
 """Parquet. Dense vectors go from Arrow to NumPy without becoming Python objects."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nearcube.client.values import as_printed
 from nearcube.errors import InvalidInputError
 from nearcube.extras import needs_extra
 from nearcube.files.layout import Content, Layout, find_layout
@@ -54,6 +55,31 @@ def _values(column: Any) -> list[Any]:
     return values
 
 
+def _metadata_values(column: Any) -> list[Any]:
+    """Arrow widens a float32 or a float16 on the way to Python, and that is undone here."""
+    narrow = _narrowing(column.type)
+    return list(map(narrow, _values(column))) if narrow else _values(column)
+
+
+def _narrowing(kind: Any) -> Callable[[Any], Any] | None:
+    """What mends a value of this type, if any part of it is a narrow float."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _narrowing(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _narrowing(kind.value_type)
+    if pa.types.is_float32(kind) or pa.types.is_float16(kind):
+        narrow = np.float32 if pa.types.is_float32(kind) else np.float16
+        return lambda number: number and as_printed(narrow(number))
+    if pa.types.is_struct(kind):
+        parts = {field.name: mend for field in kind if (mend := _narrowing(field.type))}
+        return (lambda row: row and row | {key: mend(row[key]) for key, mend in parts.items()}) if parts else None
+    if pa.types.is_map(kind):
+        item = _narrowing(kind.item_type)
+        return item and (lambda pairs: pairs and {key: item(value) for key, value in pairs.items()})
+    element = _narrowing(kind.value_type) if hasattr(kind, "value_field") else None
+    return element and (lambda values: values and list(map(element, values)))
+
+
 def _numbers(column: Any) -> Any:
     """An Arrow array as a NumPy one, if it is all numbers."""
     if column.null_count or not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
@@ -76,7 +102,7 @@ def _matrix(table: Any, vector: int | list[int]) -> Any:
 
 def _points(table: Any, layout: Layout, places: range) -> Iterator[Batch]:
     ids = None if layout.id is None else _values(table.column(layout.id))
-    columns = [_values(table.column(column)) for column in layout.metadata.values()]
+    columns = [_metadata_values(table.column(column)) for column in layout.metadata.values()]
     metadata = [read_metadata(dict(zip(layout.metadata, row, strict=True))) for row in zip(*columns, strict=True)]
     matrix = _matrix(table, layout.vector)
     if matrix is not None and set(map(type, ids or ())) <= {str, int}:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic_core import from_json
 
 from nearcube.client.encoding import Sparse, as_sparse
+from nearcube.client.values import plain
 from nearcube.errors import InvalidInputError
 from nearcube.files.layout import Content
 from nearcube.files.source import BATCH_BYTES, BATCH_ROWS, Batch, RowError
@@ -120,7 +121,7 @@ def _tidy(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _tidy(inner) for key, inner in value.items()}
     if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
+        return plain(value, "metadata")
     return None if isinstance(value, float) and math.isnan(value) else value
 
 

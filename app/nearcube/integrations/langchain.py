@@ -1,12 +1,13 @@
 """A LangChain vector store. Its async methods are LangChain's own, which run these on a thread."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from nearcube.client import Client, Hit, Point
+from nearcube.client.encoding import as_ids
 from nearcube.errors import InvalidInputError, NotFoundError
 from nearcube.extras import needs_extra
 from nearcube.settings import Metric
@@ -41,6 +42,8 @@ class NearcubeVectorStore(VectorStore):
         metric: Metric | None = None,
         text_key: str = "page_content",
     ) -> None:
+        if not isinstance(client, Client | None):
+            raise InvalidInputError(f"client should be a nearcube.Client, not {type(client).__name__}")
         self._client = client or Client()
         self.collection = self._client.collection(collection)
         self._embedding, self._metric, self._text_key = embedding, metric, text_key
@@ -58,6 +61,7 @@ class NearcubeVectorStore(VectorStore):
         *,
         ids: list[str] | None = None,
         collection: str = "langchain",
+        batch_size: int | None = None,
         **options: Any,
     ) -> Self:
         store = cls(collection, embedding, **options)
@@ -70,19 +74,27 @@ class NearcubeVectorStore(VectorStore):
         metadatas: list[dict[str, Any]] | None = None,
         *,
         ids: Sequence[str | None] | None = None,
-        **_: Any,
+        batch_size: int | None = None,
+        **unknown: Any,
     ) -> list[str]:
-        texts = list(texts)
-        metadatas, ids = metadatas or [{}] * len(texts), ids or [None] * len(texts)
+        """Add or replace documents. LangChain passes `batch_size`, and the client sizes its own requests."""
+        if unknown:
+            raise InvalidInputError(f"add_texts takes texts, metadatas and ids, and not {', '.join(unknown)}")
+        texts = _listed(texts, "texts", str)
+        metadatas = [{}] * len(texts) if metadatas is None else _listed(metadatas, "metadatas", Mapping | None)
+        metadatas = [metadata or {} for metadata in metadatas]
+        ids = [None] * len(texts) if ids is None else _listed(ids, "ids", object)
         if not len(texts) == len(metadatas) == len(ids):
             raise InvalidInputError(f"there are {len(texts)} texts, {len(metadatas)} metadatas and {len(ids)} ids")
         if any(self._text_key in metadata for metadata in metadatas):
             raise InvalidInputError(f"the metadata key {self._text_key!r} is where the text goes; set another text_key")
         if not texts:
             return []
-        names = [str(uuid.uuid4()) if given is None else given for given in ids]
+        names = as_ids(str(uuid.uuid4()) if given is None else given for given in ids)
         documents = [{**metadata, self._text_key: text} for metadata, text in zip(metadatas, texts, strict=True)]
         vectors = self._embedding.embed_documents(texts)
+        if len(vectors) != len(texts):
+            raise InvalidInputError(f"the embedding gave {len(vectors)} vectors for {len(texts)} texts")
         self._prepare(len(vectors[0]))
         self.collection.upsert(names, vectors, documents)
         return names
@@ -138,7 +150,25 @@ class NearcubeVectorStore(VectorStore):
 
     def _document(self, point: Point | Hit) -> Document:
         metadata = point.metadata or {}
-        return Document(id=point.id, page_content=str(metadata.pop(self._text_key, "")), metadata=metadata)
+        # Import reads a column of titles such as 1984 as numbers.
+        if not isinstance(text := metadata.pop(self._text_key, None), str | int | float):
+            others = [key for key, value in metadata.items() if isinstance(value, str)]
+            raise InvalidInputError(
+                f"point {point.id!r} has no text under {self._text_key!r}; set text_key to the key that holds it"
+                + (f", such as one of {others!r:.200}" if others else "")
+            )
+        return Document(id=point.id, page_content=str(text), metadata=metadata)
+
+
+def _listed(values: Iterable[Any], what: str, kind: Any) -> list[Any]:
+    """A string or a dict can be iterated over too, which would make a document of each letter or key."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise InvalidInputError(f"{what} should be a list, such as [{values!r:.50}]")
+    listed = list(values)
+    for position, value in enumerate(listed):
+        if not isinstance(value, kind):
+            raise InvalidInputError(f"{what}[{position}] cannot be of type {type(value).__name__}")
+    return listed
 
 
 def _unless_missing(read: Callable[[], list[Any]]) -> list[Any]:
