@@ -8,12 +8,12 @@ from nearcube.settings import Cube
 
 if TYPE_CHECKING:
     from nearcube.client import AsyncClient, Client
-    from nearcube.index import Index
+    from nearcube.shard.index import Index
 
 __all__ = ["AsyncClient", "Client", "Cube", "Index", "InvalidInputError", "NearcubeError"]
 
 # Loaded on first use, so that a program pays only for the part that it needs.
-_HOMES = {"AsyncClient": "nearcube.client", "Client": "nearcube.client", "Index": "nearcube.index"}
+_HOMES = {"AsyncClient": "nearcube.client", "Client": "nearcube.client", "Index": "nearcube.shard.index"}
 
 
 def __getattr__(name: str) -> object:

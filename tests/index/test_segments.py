@@ -6,16 +6,8 @@ import numpy as np
 import pytest
 from clouds import assert_exact, built, cloud
 
-from nearcube import Cube, Index, InvalidInputError
-
-
-class DictShelf(dict):
-    def put(self, name, arrays):
-        self[name] = arrays
-        return arrays
-
-    def drop(self, name):
-        del self[name]
+from nearcube import Index
+from nearcube.shard import merging
 
 
 def test_writes_are_searchable_at_once_through_merges(rng):
@@ -50,65 +42,30 @@ def test_a_replacement_is_never_seen_by_halves(rng):
 
 
 def test_removed_points_give_their_segments_back(rng):
-    shelf = DictShelf()
-    index = built(cloud(rng, 5000), shelf=shelf)
+    index = built(cloud(rng, 5000))
+    watch = weakref.ref(index._shard.snapshot.readers[0].columns[""].column)
     index.remove(np.arange(4000))
     index.optimize()
-    assert [len(arrays["rows"]) for arrays in shelf.values()] == [1000]
-    index.remove(np.arange(5000))
+    assert watch() is None
+    assert index.remove(np.arange(5000)) == 1000
     index.optimize()
-    assert not shelf
+    assert index.stats().segments == 0
     assert index.add(np.ones(48)).tolist() == [5000]
-
-
-def test_given_rows_must_increase():
-    index = Index(2)
-    index.add([[1, 0], [0, 1]], rows=[5, 2**40])
-    for rows in ([2**40], [7], [2**41, 2**42]):
-        with pytest.raises(InvalidInputError, match="rows"):
-            index.add([[1, 1]], rows=rows)
-    assert index.search([0, 1], 1)[0].tolist() == [2**40]
     with pytest.raises(KeyError):
         index.vectors([6])
 
 
-def shelved_in_two(vectors):
-    shelf = DictShelf()
-    index = built(vectors[:9000], shelf=shelf)
-    index.add(vectors[9000:9400])
-    index.optimize()
-    assert len(shelf) == 2
-    return shelf
+def test_a_failed_merge_is_reported_and_tried_again(rng, monkeypatch):
+    def fail_once(column):
+        monkeypatch.undo()
+        raise MemoryError
 
-
-def test_restoring_adopts_segments_and_names_the_rest(rng):
-    vectors, alive = cloud(rng, 9500), rng.random(9500) < 0.97
-    shelf = shelved_in_two(vectors)
-    index = Index(48, "l2", shelf=shelf)
-    missing = index.restore(dict(shelf), np.flatnonzero(alive))
-    assert missing.tolist() == [row for row in range(9400, 9500) if alive[row]]
-    index.add(vectors[missing], rows=missing)
-    assert_exact(index, vectors, vectors[-5:], 10, alive)
-
-
-def test_restoring_refuses_what_follows_a_gap_or_has_other_settings(rng):
-    shelf = shelved_in_two(cloud(rng, 9400))
-    assert len(Index(48, "l2", Cube(seed=1)).restore(dict(shelf), np.arange(9400))) == 9400
-    del shelf[min(shelf)]
-    assert len(Index(48, "l2", shelf=shelf).restore(dict(shelf), np.arange(9400))) == 9400
-    assert not shelf
-
-
-def test_a_failed_merge_is_reported_and_tried_again(rng):
-    class FailingOnce(DictShelf):
-        def put(self, name, arrays):
-            FailingOnce.put = DictShelf.put
-            raise MemoryError
-
-    vectors, index = cloud(rng, 2000), Index(48, "l2", shelf=FailingOnce())
+    monkeypatch.setattr(merging, "seal", fail_once)
+    vectors, index = cloud(rng, 2000), Index(48, "l2")
     index.add(vectors)
     with pytest.raises(MemoryError):
         index.optimize()
+    assert index.indexing
     assert_exact(index, vectors, vectors[:5], 10)
     index.optimize()
     assert index.stats().unfiled == 0

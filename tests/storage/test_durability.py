@@ -72,12 +72,12 @@ def test_a_damaged_or_newer_database_is_left_alone_and_the_rest_are_served(start
     server.stop()
     next(tmp_path.glob("collections/damaged@*/points.db")).write_bytes(b"not a database" * 1000)
     connection = apsw.Connection(str(next(tmp_path.glob("collections/newer@*/points.db"))))
-    connection.pragma("user_version", 2)
+    connection.pragma("user_version", 3)
     connection.close()
     before = {path: path.read_bytes() for path in tmp_path.glob("collections/[dn]*/points.db")}
     server.start()
     assert sound.count() == 0
-    assert "format 2" in server.log
+    assert "format 3" in server.log
     for collection in (damaged, newer):
         assert "could not be opened" in refusal(collection.post("search", {"vector": [1]}), 503)
         refusal(server.client.put(collection.path, json={"dim": 1}), 503)
@@ -86,11 +86,11 @@ def test_a_damaged_or_newer_database_is_left_alone_and_the_rest_are_served(start
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
-    (tmp_path / "nearcube-format").write_text("2\n")
+    (tmp_path / "nearcube-format").write_text("3\n")
     before = contents(tmp_path)
     result = run_nearcube("serve", "--port", 0, "--data", tmp_path)
     assert result.returncode == 1
-    assert "format 2" in result.stderr
+    assert "format 3" in result.stderr
     assert contents(tmp_path) == before
 
 
@@ -131,7 +131,7 @@ def test_a_backup_taken_while_serving_restores_whole_batches(start_server, tmp_p
     assert [(p["vector"], p["metadata"]) for p in points] == [([version, version], {"version": version})] * 500
 
 
-@pytest.mark.parametrize(("version", "cause"), [("1", "is not a Nearcube backup"), ("2", "format 2")])
+@pytest.mark.parametrize(("version", "cause"), [("1", "is not a Nearcube backup"), ("3", "format 3")])
 def test_a_foreign_or_newer_backup_restores_nothing(tmp_path, version, cause):
     with zipfile.ZipFile(tmp_path / "backup.zip", "w") as archive:
         archive.writestr("nearcube-format", version)

@@ -46,6 +46,9 @@ class Database(Protocol):
     def summaries(self) -> dict[str, Summary | NearcubeError]:
         """Each collection in order of name, or why it is out of service. Opens none of them."""
 
+    def descriptions(self) -> dict[str, Summary | NearcubeError]:
+        """The same, with a whole `Description` of each collection that is open."""
+
     def get(self, name: str) -> Collection:
         """Open the collection if need be. Raises `NotFoundError`, or a `StorageError` if it is out of service."""
 

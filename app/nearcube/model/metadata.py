@@ -1,7 +1,7 @@
 """Metadata as it is stored, patched, and seen by filters."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -38,6 +38,11 @@ def encode(metadata: Mapping[str, Any] | None, fallback: Callable[[Any], Any] | 
 
 def decode(encoded: bytes) -> Any:
     return from_json(encoded)
+
+
+def decode_all(encoded: Sequence[bytes]) -> list[Any]:
+    documents: list[Any] = from_json(b"[%b]" % b",".join(encoded))
+    return documents
 
 
 def merge(metadata: Any, changes: Metadata) -> Metadata:

@@ -38,6 +38,9 @@ class VectorColumn(NamedTuple):
         present = self.present[picks]
         return VectorColumn(self.values[self.present.cumsum()[picks[present]] - 1], None if present.all() else present)
 
+    def part(self, start: int, stop: int) -> "VectorColumn":
+        return VectorColumn(self.values[start:stop]) if self.present is None else self.take(range(start, stop))
+
 
 class Points(NamedTuple):
     """Metadata is JSON, so that a reply can hold it without parsing it. None stands for a part that was not read.
@@ -96,7 +99,7 @@ class Points(NamedTuple):
         return Points(
             ids[start:stop],
             None if metadata is None else metadata[start:stop],
-            None if vectors is None else {name: column.take(range(start, stop)) for name, column in vectors.items()},
+            None if vectors is None else {name: column.part(start, stop) for name, column in vectors.items()},
         )
 
     def last_of_each_id(self) -> "Points":

@@ -97,7 +97,7 @@ def _from_pairs(pairs: Longs, dim: int) -> SparseVectors:
     return SparseVectors(pairs, np.r_[0, np.flatnonzero(pairs == END) + 1], dim)
 
 
-def from_bytes(stored: bytes, dim: int, sparse: bool) -> Vectors:
+def from_bytes(stored: bytes | memoryview, dim: int, sparse: bool) -> Vectors:
     """The vectors whose bytes these are, end to end."""
     return _from_pairs(np.frombuffer(stored, "<i8"), dim) if sparse else np.frombuffer(stored, "<f4").reshape(-1, dim)
 

@@ -3,13 +3,15 @@
 import errno
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import apsw
 
-from nearcube.errors import DiskFullError, StorageError
+from nearcube.errors import DamagedError, DiskFullError, StorageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DISK_ERRORS = (OSError, apsw.Error)
 
 
@@ -23,7 +25,10 @@ def check_format(version: int, holder: Path) -> None:
 
 def storage_error(cause: Exception) -> StorageError:
     """Say what one of DISK_ERRORS means to the user."""
-    if isinstance(cause, apsw.FullError) or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(cause, apsw.CorruptError | apsw.NotADBError | apsw.SQLError | UnicodeDecodeError):
+        return DamagedError(f"its SQLite file cannot be read: {cause}")
+    no_room = isinstance(cause, apsw.FullError) or getattr(cause, "extendedresult", 0) == apsw.SQLITE_IOERR_SHMSIZE
+    if no_room or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return DiskFullError("the disk is full, so the write was refused; writes resume once there is space")
     return StorageError(f"the stored data could not be read or written: {cause}")
 
@@ -36,6 +41,19 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep out the other threads and processes that lock this folder. A killed holder's lock is released."""
+    import fcntl  # Windows has none, and runs one worker.
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
         os.close(descriptor)
 
@@ -59,10 +77,10 @@ def rename(source: Path, target: Path) -> None:
         raise
 
 
-def write_file(path: Path, text: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
     """Create a file that only its owner can read, whole or not at all."""
     draft = path.with_name(f"{path.name}.part")
     draft.touch(mode=0o600)
-    draft.write_text(text, encoding="utf-8")
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
     sync(draft)
     rename(draft, path)

@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nearcube.errors import StorageError
+from nearcube.model.ids import NAME_PATTERN as NAME_PATTERN
 from nearcube.storage import disk
 
-NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 # The random tag keeps "Songs" and "songs" apart on file systems that ignore case.
 HOME_PATTERN = re.compile(rf"({NAME_PATTERN})@[0-9a-f]{{12}}")
 FORMAT_FILE = "nearcube-format"
@@ -27,6 +27,13 @@ def check_folder_format(root: Path) -> None:
         disk.check_format(int(marker.read_bytes()), root)
     except ValueError:
         raise StorageError(f"{marker} should hold the number of the folder's format") from None
+
+
+def mark_current(root: Path) -> None:
+    """Keep earlier releases out of a data folder, before it gets something that they cannot read."""
+    marker = root / FORMAT_FILE
+    if int(marker.read_bytes()) < disk.FORMAT_VERSION:
+        disk.write_file(marker, f"{disk.FORMAT_VERSION}\n")
 
 
 def find_homes(root: Path) -> dict[str, Path]:

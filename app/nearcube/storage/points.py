@@ -29,8 +29,8 @@ REMOVALS_LOGGED = 1 << 16
 # Vectors have a table of their own, so that the ids and metadata of many points share a page.
 # `removals` tells processes that share the file which rows the latest commits removed, as little-endian int64, with
 # the total ever logged. It holds nothing that the other tables do not imply, and may be emptied while nobody serves.
-_SCHEMA = f"""
-PRAGMA user_version = {disk.FORMAT_VERSION};
+_SCHEMA = """
+PRAGMA user_version = 1;
 CREATE TABLE collection (settings TEXT NOT NULL, next_row INTEGER NOT NULL);
 CREATE TABLE points (row INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, metadata TEXT NOT NULL);
 CREATE TABLE vectors (row INTEGER PRIMARY KEY, vector BLOB NOT NULL);

@@ -1,0 +1,1 @@
+"""Inverted indexes of metadata keys, and filters evaluated on them."""

@@ -1,0 +1,168 @@
+"""What a segment holds besides vectors: its points' ids, their metadata, and the metadata that was patched since."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from nearcube.index.metadata.filtering import FilterIndex
+from nearcube.model import metadata as documents
+from nearcube.shard.texts import GrowingTexts, PackedTexts, Texts
+from nearcube.storage.arrays import Arrays
+
+Hashes = NDArray[np.uint64]
+Positions = NDArray[np.integer[Any]]
+
+# Up to this many of the latest ids are compared one by one, to spare sorting them all after each write.
+_UNSORTED_IDS = 512
+_SPARE_SLOTS = 256
+
+
+def hash_ids(ids: Sequence[bytes]) -> Hashes:
+    """Stored data depends on this function, so it can never change."""
+    return np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
+
+
+class IdColumn:
+    """Ids in UTF-8, found by their hashes. An id is there once for each time that it was written."""
+
+    def __init__(self, texts: Texts, hashes: Hashes, by_hash: tuple[Hashes, Positions]) -> None:
+        self.texts = texts
+        self.filters = FilterIndex(partial(_read_ids, texts), isinstance(texts, GrowingTexts))
+        # In order of position, while it grows; and for some first points, in order of hash, with their positions.
+        self._hashes, self._by_hash = hashes, by_hash
+        self._by_id: Positions = np.empty(0, np.int32)
+
+    @classmethod
+    def blank(cls, capacity: int) -> "IdColumn":
+        return cls(GrowingTexts(), np.empty(capacity, np.uint64), _sorted(hash_ids(())))
+
+    @classmethod
+    def pack(cls, runs: Iterable[list[bytes]]) -> "IdColumn":
+        hashes = [hash_ids(())]
+
+        def hashed(ids: list[bytes]) -> list[bytes]:
+            hashes.append(hash_ids(ids))
+            return ids
+
+        texts = PackedTexts.pack(map(hashed, runs))
+        return cls(texts, hashes[0], _sorted(np.concatenate(hashes)))
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "IdColumn":
+        return cls(PackedTexts(arrays), hash_ids(()), (arrays["hashes"], arrays["hash_positions"]))
+
+    def to_arrays(self) -> Arrays:
+        assert isinstance(self.texts, PackedTexts)
+        return self.texts.arrays | {"hashes": self._by_hash[0], "hash_positions": self._by_hash[1]}
+
+    def fill(self, start: int, ids: list[bytes]) -> None:
+        """Write ids at positions that no reader sees yet."""
+        if len(self._by_hash[0]) > start:
+            self._by_hash = _sorted(hash_ids(()))
+        self._hashes[start : start + len(ids)] = hash_ids(ids)
+        _overwrite(self.texts, self.filters, start, ids)
+
+    def candidates(self, wanted: Hashes, count: int) -> Positions:
+        """The positions below `count` whose hash is among the sorted `wanted`, of which there is at least one."""
+        hashes, order = self._by_hash
+        if count - len(hashes) > _UNSORTED_IDS:
+            hashes, order = self._by_hash = _sorted(self._hashes[:count])
+        found: Positions = order[:0]
+        if len(hashes):
+            firsts = hashes.searchsorted(wanted)
+            if (met := hashes.take(firsts, mode="clip") == wanted).any():
+                firsts = firsts[met]
+                sizes = hashes.searchsorted(wanted[met], "right") - firsts
+                found = order[(firsts + sizes - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())]
+                found = found[found < count]
+        if count > len(hashes):
+            latest = self._hashes[len(hashes) : count]
+            met = wanted.take(wanted.searchsorted(latest), mode="clip") == latest
+            found = np.concatenate([found, met.nonzero()[0] + len(hashes)])
+        return found
+
+    def after(self, point_id: bytes, count: int) -> Positions:
+        """The positions below `count` whose ids sort after this one, in order of id."""
+        order = self._by_id
+        if len(order) != count:
+            order = self._by_id = self.texts.order(count)
+        return order[bisect_right(order.data, point_id, key=lambda position: self.texts.take([position])[0]) :]
+
+
+class MetadataColumn:
+    """JSON documents."""
+
+    def __init__(self, texts: Texts) -> None:
+        self.texts = texts
+        self.filters = FilterIndex(partial(_read_documents, texts), isinstance(texts, GrowingTexts))
+
+    def fill(self, start: int, metadata: list[bytes]) -> None:
+        """Write documents at positions that no reader sees yet."""
+        _overwrite(self.texts, self.filters, start, metadata)
+
+
+class Overlay:
+    """The metadata that replaces that of some positions. Never changes, though its successors share its column."""
+
+    def __init__(self, column: MetadataColumn, used: int, positions: Positions, slots: Positions) -> None:
+        # `positions` increase, and the document of each is at its slot, among the column's first `used`.
+        self.column, self.used, self.positions, self.slots = column, used, positions, slots
+
+    @classmethod
+    def of(cls, positions: Positions, metadata: list[bytes]) -> "Overlay":
+        return cls(MetadataColumn(GrowingTexts(metadata)), len(metadata), positions, np.arange(len(metadata)))
+
+    def documents(self) -> list[bytes]:
+        return self.column.texts.take(self.slots.tolist())
+
+    def patching(self, positions: Positions, metadata: list[bytes]) -> "Overlay":
+        """With these increasing positions changed too."""
+        self.column.fill(self.used, metadata)
+        places, known = self._find(positions)
+        slots, added = self.slots.copy(), np.arange(self.used, self.used + len(metadata))
+        slots[places[known]] = added[known]
+        merged, new = self.positions, ~known
+        if new.any():
+            merged, slots = np.insert(merged, places[new], positions[new]), np.insert(slots, places[new], added[new])
+        overlay = Overlay(self.column, self.used + len(metadata), merged, slots)
+        return Overlay.of(merged, overlay.documents()) if overlay.used > 2 * len(merged) + _SPARE_SLOTS else overlay
+
+    def apply(self, positions: Positions, metadata: list[bytes]) -> None:
+        """Put its documents in place of the stored ones, among those of some positions."""
+        places, known = self._find(positions)
+        patched = self.column.texts.take(self.slots[places[known]].tolist())
+        for place, document in zip(known.nonzero()[0].tolist(), patched, strict=True):
+            metadata[place] = document
+
+    def _find(self, positions: Positions) -> tuple[Positions, NDArray[np.bool_]]:
+        places = self.positions.searchsorted(positions)
+        return places, self.positions.take(places, mode="clip") == positions
+
+
+def _sorted(hashes: Hashes) -> tuple[Hashes, Positions]:
+    order = hashes.argsort()
+    return hashes[order], order.astype(np.int32)
+
+
+def _overwrite(texts: Texts, filters: FilterIndex, start: int, more: list[bytes]) -> None:
+    assert isinstance(texts, GrowingTexts)
+    if len(texts) > start:
+        filters.truncate(start)
+    texts[start:] = more
+
+
+def _read_ids(texts: Texts, low: int, high: int) -> list[str]:
+    return list(map(bytes.decode, texts.take(range(low, high))))
+
+
+def _read_documents(texts: Texts, low: int, high: int) -> list[Any]:
+    found: list[Any] = []
+    # Parsing holds the GIL, so other threads get their turn between pieces.
+    for start in range(low, high, 1024):
+        found += documents.decode_all(texts.take(range(start, min(start + 1024, high))))
+    return found

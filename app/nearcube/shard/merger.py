@@ -1,0 +1,93 @@
+"""The thread that merges a shard's segments. It lives only while there is work, so an idle shard can be freed."""
+
+import logging
+import threading
+import time
+from typing import Protocol
+
+from nearcube.index.threads import SPARE_A_CORE
+from nearcube.shard.merging import next_merge
+from nearcube.shard.snapshot import Snapshot
+
+# Writes that pause for this long are taken to have stopped.
+QUIET_SECONDS = 0.25
+# Until then merges start this far apart, since in a bulk load each would soon be merged again.
+BUSY_SECONDS = 1.0
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 60.0
+
+logger = logging.getLogger("nearcube.index")
+
+
+class Merged(Protocol):
+    snapshot: Snapshot
+
+    def merge(self, quiet: bool) -> None: ...
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._quiet_at = self._retry_at = 0.0
+        self._closed = False
+        self.running = False
+        self._failure: Exception | None = None
+
+    def wake(self, shard: Merged, *, written: bool = False) -> None:
+        with self._changed:
+            if written:
+                self._quiet_at = time.monotonic() + QUIET_SECONDS
+            self._changed.notify_all()
+            if not self.running and not self._closed and next_merge(shard.snapshot, quiet=True):
+                threading.Thread(target=self._merge_while_due, args=[shard], name="nearcube-merge", daemon=True).start()
+                self.running = True
+
+    def wait(self, shard: Merged) -> None:
+        """Merge now, and return once no merge is pending. Raises the error of one that fails."""
+        with self._changed:
+            earlier, self._quiet_at, self._retry_at = self._failure, 0.0, 0.0
+            self.wake(shard)
+            self._changed.wait_for(lambda: not self.running or self._closed or self._failure not in (earlier, None))
+            if self._failure is not None and self._failure is not earlier:
+                raise self._failure
+
+    def close(self) -> None:
+        """A merge under way is left to end unused."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _is_quiet(self) -> bool:
+        return time.monotonic() >= self._quiet_at
+
+    def _merge_while_due(self, shard: Merged) -> None:
+        # With the writer busy too, a merge on every core would leave searches waiting for one.
+        SPARE_A_CORE.set(lambda: not self._is_quiet())
+        began, pause = time.monotonic(), FIRST_RETRY_SECONDS
+        while self._await_turn(shard, began + BUSY_SECONDS):
+            began = time.monotonic()
+            try:
+                shard.merge(self._is_quiet())
+            except Exception as error:
+                # At exit, the thread pool refuses work.
+                if not self._closed and threading.main_thread().is_alive():
+                    logger.exception("A merge failed, and is tried again in %g s; searches stay correct", pause)
+                with self._changed:
+                    # Its traceback would keep the half-built segment in memory.
+                    self._failure, self._retry_at = error.with_traceback(None), time.monotonic() + pause
+                    self._changed.notify_all()
+                pause = min(2 * pause, LAST_RETRY_SECONDS)
+            else:
+                self._failure, pause = None, FIRST_RETRY_SECONDS
+
+    def _await_turn(self, shard: Merged, busy_until: float) -> bool:
+        with self._changed:
+            while not self._closed and next_merge(shard.snapshot, quiet=True):
+                start = self._quiet_at
+                if next_merge(shard.snapshot, quiet=False):
+                    start = min(start, busy_until)
+                if (wait := max(start, self._retry_at) - time.monotonic()) <= 0:
+                    return True
+                self._changed.wait(wait)
+            self.running = False
+            self._changed.notify_all()
+            return False
