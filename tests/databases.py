@@ -1,7 +1,8 @@
 """Short ways to use a database in this process."""
 
 import json
-from contextlib import closing
+import shutil
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -62,3 +63,19 @@ def as_dict(points):
 
 def contents(collection):
     return as_dict(collection.read(Scroll(limit=10**6, include=EVERYTHING)).points)
+
+
+def fill_disk(folder):
+    """Returns the file that takes the rest of a small disk."""
+    with suppress(OSError):
+        (folder / "ballast").write_bytes(bytes(8 << 20))
+    assert shutil.disk_usage(folder).free == 0
+    return folder / "ballast"
+
+
+def flip_bit(path, offset):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1]))

@@ -10,7 +10,14 @@ from pathlib import Path
 
 from nearcube.database.collection import LocalCollection
 from nearcube.database.following import Follower
-from nearcube.errors import InvalidInputError, NearcubeError, NotFoundError, StorageError, UnavailableError
+from nearcube.errors import (
+    DiskFullError,
+    InvalidInputError,
+    NearcubeError,
+    NotFoundError,
+    StorageError,
+    UnavailableError,
+)
 from nearcube.kernels.compiler import warm_up
 from nearcube.model.ids import check_name, no_such_collection
 from nearcube.model.limits import MAX_COLLECTIONS
@@ -171,8 +178,11 @@ class LocalDatabase:
 
     def _open_shard(self, home: Path) -> Shard:
         if migration.is_old(home):
-            with explaining_errors(home), self._turn(home):
-                migration.migrate(home)
+            try:
+                with explaining_errors(home), self._turn(home):
+                    migration.migrate(home)
+            except DiskFullError as error:
+                raise DiskFullError(f"the disk is full, and {home.name} needs room to be migrated") from error
         return DurableShard(home, self._connections, self._counters, self._merges)
 
     def _survey(self, describe: Callable[[LocalCollection], Summary]) -> dict[str, Summary | NearcubeError]:

@@ -67,13 +67,15 @@ def make_folder(path: Path) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """Rename durably, or else leave the old name in place."""
+    """Rename durably, or else leave the old name in place. A target that has been replaced is never left absent."""
+    replaces = target.exists()
     os.replace(source, target)
     try:
         for folder in dict.fromkeys([target.parent, source.parent]):
             sync(folder)
     except OSError:
-        os.replace(target, source)
+        if not replaces:
+            os.replace(target, source)
         raise
 
 
