@@ -162,6 +162,9 @@ def test_collections_by_name(database, in_memory):
     assert not database.create("c", NAMED)
     with pytest.raises(ConflictError, match="the vectors 'title', 'body', not ''"):
         database.create("c", PLAIN)
+    database.create("d", PLAIN)
+    with pytest.raises(ConflictError, match=r"dim 2, not 3 and metric l2, not cosine$"):
+        database.create("d", Schema.single(3))
     collection = database.get("c")
     write(collection, upserting("ab", {}))
     assert database.summaries()["c"].count == collection.read(Count()) == 2
@@ -175,7 +178,7 @@ def test_collections_by_name(database, in_memory):
 @given(st.lists(st.tuples(st.sampled_from([b"", b"7 bytes", b"fourteen bytes"]), st.text("\0a\U0001f600", max_size=9))))
 def test_sealed_ids_sort_by_code_point(parts):
     texts = [prefix + rest.encode() + b"\0" for prefix, rest in parts]
-    assert [texts[place] for place in PackedTexts.pack([texts]).order(len(texts))] == sorted(texts)
+    assert [texts[place] for place in PackedTexts.of(texts).order(len(texts))] == sorted(texts)
 
 
 def test_the_model_loads_no_compiler():

@@ -107,13 +107,16 @@ def test_a_failure_or_a_crash_at_any_step_of_the_migration_loses_nothing(disk, t
 
 def migrate_on_a_full_disk(root):
     shutil.rmtree(next(old_folder(root / "data").rglob("index")))
+    with opened(root / "data") as database:
+        database.get("empty")
+        database.get("terms")
+    apsw.Connection(str(next(root.rglob("points.db")))).wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
     ballast = fill_disk(root)
     with opened(root / "data") as database:
         database.load()
-        fill_disk(root)  # SQLite has given back the room that its WALs took.
         with pytest.raises(DiskFullError, match="needs room to be migrated"):
             database.get("songs")
-        assert (root / "data/nearcube-format").read_text() == "1\n"
+        assert contents(database.get("terms")) == EXPECTED["terms"]
         ballast.unlink()
         assert contents(database.get("songs")) == EXPECTED["songs"]
     check_whole(root / "data")

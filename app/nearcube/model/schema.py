@@ -104,10 +104,8 @@ class Schema:
             differences = [
                 f"{key} {value}{f' for {name!r}' if name else ''}, not {wants[key]}"
                 for name, vector in self.vectors.items()
-                for (key, value), wants in zip(
-                    asdict(vector).items(), asdict(wanted.vectors[name]).values(), strict=True
-                )
-                if value != wants
+                for key, value in asdict(vector).items()
+                if value != (wants := asdict(wanted.vectors[name]))[key]
             ]
         if differences:
             raise ConflictError(f"collection {collection!r} already exists with {' and '.join(differences)}")

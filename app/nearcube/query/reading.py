@@ -81,4 +81,4 @@ def _first_by_id(reader: SegmentReader, query: Scroll, checkpoint: Checkpoint) -
         found = some[allowed[some]][:wanted]
         if len(found) == wanted or len(some) == len(following):
             break
-    return list(zip(ids.texts.take(found.tolist()), reader.rows[found].tolist(), strict=True))
+    return list(zip(ids.texts.take(found), reader.rows[found].tolist(), strict=True))

@@ -181,17 +181,22 @@ class DurableShard(Shard):
     def _install(self, merge: Merge, merged: SegmentReader | None) -> None:
         with self._saving, explaining_errors(self._home):
             self.check_in_service()
+            for source in merge.sources:  # Otherwise damage since they were opened would get a new checksum.
+                files = source.segment.files
+                self._folder.verify([files["metadata"]] if merge.folds else files.values())
             saved = merged and save_segment(self._folder, merged, self.snapshot.indexes.spaces)
             try:
                 with self._committing() as log:
                     if snapshot := installing(self.snapshot, merge, saved):
-                        files = [reader.segment.files for reader in snapshot.readers if reader.segment.sealed]
-                        log.list_segments(files, max(log.state.first_logged_row, int(merge.sources[-1].rows[-1]) + 1))
+                        listed = [reader.segment.files for reader in snapshot.readers if reader.segment.sealed]
+                        log.list_segments(listed, max(log.state.first_logged_row, int(merge.sources[-1].rows[-1]) + 1))
                         self._commit(log, snapshot, 0)
                         self._folder.remove(self._folder.names() - log.state.files)
             except Exception:
                 self._remove_leftovers()
                 raise
+            if all(reader.segment.sealed for reader in self.snapshot.readers):
+                self._connections.retire(self._home / LOG_FILE)  # A bulk load leaves it with much free space.
 
     def _remove_leftovers(self) -> None:
         """Remove the files of a merge that was cut short. A commit that failed may come back after a crash, with the

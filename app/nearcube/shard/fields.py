@@ -1,7 +1,7 @@
 """What a segment holds besides vectors: its points' ids, their metadata, and the metadata that was patched since."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,11 +11,10 @@ from xxhash import xxh3_64_intdigest
 
 from nearcube.index.metadata.filtering import FilterIndex
 from nearcube.model import metadata as documents
-from nearcube.shard.texts import GrowingTexts, PackedTexts, Texts
+from nearcube.shard.texts import GrowingTexts, PackedTexts, Positions, Texts, in_pieces
 from nearcube.storage.arrays import Arrays
 
 Hashes = NDArray[np.uint64]
-Positions = NDArray[np.integer[Any]]
 
 # Up to this many of the latest ids are compared one by one, to spare sorting them all after each write.
 _UNSORTED_IDS = 512
@@ -42,15 +41,11 @@ class IdColumn:
         return cls(GrowingTexts(), np.empty(capacity, np.uint64), _sorted(hash_ids(())))
 
     @classmethod
-    def pack(cls, runs: Iterable[list[bytes]]) -> "IdColumn":
-        hashes = [hash_ids(())]
-
-        def hashed(ids: list[bytes]) -> list[bytes]:
-            hashes.append(hash_ids(ids))
-            return ids
-
-        texts = PackedTexts.pack(map(hashed, runs))
-        return cls(texts, hashes[0], _sorted(np.concatenate(hashes)))
+    def merged(cls, sources: Sequence[tuple["IdColumn", Positions]]) -> "IdColumn":
+        """The ids at some increasing positions of each source."""
+        texts = PackedTexts.concatenate(each.texts.select(piece) for each, some in sources for piece in in_pieces(some))
+        hashes = np.concatenate([hash_ids(()), *(each._hashes_by_position()[some] for each, some in sources)])
+        return cls(texts, hash_ids(()), _sorted(hashes))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "IdColumn":
@@ -91,7 +86,14 @@ class IdColumn:
         order = self._by_id
         if len(order) != count:
             order = self._by_id = self.texts.order(count)
-        return order[bisect_right(order.data, point_id, key=lambda position: self.texts.take([position])[0]) :]
+        return order[bisect_right(range(count), point_id, key=lambda n: self.texts.take(order[n : n + 1])[0]) :]
+
+    def _hashes_by_position(self) -> Hashes:
+        if isinstance(self.texts, GrowingTexts):
+            return self._hashes
+        hashes = np.empty_like(self._by_hash[0])
+        hashes[self._by_hash[1]] = self._by_hash[0]
+        return hashes
 
 
 class MetadataColumn:
@@ -118,7 +120,7 @@ class Overlay:
         return cls(MetadataColumn(GrowingTexts(metadata)), len(metadata), positions, np.arange(len(metadata)))
 
     def documents(self) -> list[bytes]:
-        return self.column.texts.take(self.slots.tolist())
+        return self.column.texts.take(self.slots)
 
     def patching(self, positions: Positions, metadata: list[bytes]) -> "Overlay":
         """With these increasing positions changed too."""
@@ -135,9 +137,14 @@ class Overlay:
     def apply(self, positions: Positions, metadata: list[bytes]) -> None:
         """Put its documents in place of the stored ones, among those of some positions."""
         places, known = self._find(positions)
-        patched = self.column.texts.take(self.slots[places[known]].tolist())
+        if not known.any():
+            return
+        patched = self.column.texts.take(self.slots[places[known]])
         for place, document in zip(known.nonzero()[0].tolist(), patched, strict=True):
             metadata[place] = document
+
+    def covers_any(self, positions: Positions) -> bool:
+        return bool(self._find(positions)[1].any())
 
     def _find(self, positions: Positions) -> tuple[Positions, NDArray[np.bool_]]:
         places = self.positions.searchsorted(positions)
@@ -157,12 +164,8 @@ def _overwrite(texts: Texts, filters: FilterIndex, start: int, more: list[bytes]
 
 
 def _read_ids(texts: Texts, low: int, high: int) -> list[str]:
-    return list(map(bytes.decode, texts.take(range(low, high))))
+    return list(map(bytes.decode, texts.take(np.arange(low, high))))
 
 
 def _read_documents(texts: Texts, low: int, high: int) -> list[Any]:
-    found: list[Any] = []
-    # Parsing holds the GIL, so other threads get their turn between pieces.
-    for start in range(low, high, 1024):
-        found += documents.decode_all(texts.take(range(start, min(start + 1024, high))))
-    return found
+    return documents.decode_all(texts.take(np.arange(low, high)))

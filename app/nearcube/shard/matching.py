@@ -108,7 +108,7 @@ def _id_test(reader: SegmentReader, fields: set[Field], checkpoint: Checkpoint) 
         mask = np.full(reader.count, isinstance(condition, Exists))
         if isinstance(condition, Among) and (listed := _listed_ids(condition)):
             positions = ids.candidates(np.sort(hash_ids(list(listed))), reader.count)
-            mask[positions] = [point_id in listed for point_id in ids.texts.take(positions.tolist())]
+            mask[positions] = [point_id in listed for point_id in ids.texts.take(positions)]
         return mask
 
     return test

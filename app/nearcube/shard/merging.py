@@ -1,6 +1,6 @@
 """Decides which segments to rebuild, and builds the sealed segment that replaces them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +9,12 @@ import numpy as np
 from nearcube.index.column import Column
 from nearcube.index.merging import gather, seal
 from nearcube.kernels.layout import MAX_SEGMENT
-from nearcube.shard.fields import IdColumn, MetadataColumn, Positions
-from nearcube.shard.segment import Segment, SegmentReader, check_sums
+from nearcube.shard.fields import IdColumn, MetadataColumn
+from nearcube.shard.segment import Segment, SegmentReader
 from nearcube.shard.snapshot import Snapshot
 from nearcube.shard.texts import PackedTexts
 
 FEWEST_TO_SEAL = 256
-# Copying texts holds the GIL, so other threads get their turn between pieces.
-_TEXTS_AT_ONCE = 2048
 
 
 class Merge(NamedTuple):
@@ -67,16 +65,17 @@ def build(merge: Merge, has_ids: bool) -> SegmentReader | None:
     sources = merge.sources
     if merge.folds:
         [source] = sources
-        metadata = MetadataColumn(PackedTexts.pack(map(source.metadata, _pieces(np.arange(source.count)))))
+        metadata = MetadataColumn(PackedTexts.concatenate(source.packed_metadata(np.arange(source.count))))
         files = {role: name for role, name in source.segment.files.items() if role != "metadata"}
         segment = replace(source.segment, metadata=metadata, files=files, matches={})
         return replace(source, segment=segment, overlay=None)
     live = [(source, source.live_positions()) for source in sources if source.live]
     if not live:
         return None
-    pieces = [(source, piece) for source, positions in live if has_ids for piece in _pieces(positions)]
-    ids = IdColumn.pack(source.segment.ids.texts.take(piece.tolist()) for source, piece in pieces)
-    metadata = MetadataColumn(PackedTexts.pack(source.metadata(piece) for source, piece in pieces))
+    named = live if has_ids else []
+    ids = IdColumn.merged([(source.segment.ids, positions) for source, positions in named])
+    pieces = (piece for source, positions in named for piece in source.packed_metadata(positions))
+    metadata = MetadataColumn(PackedTexts.concatenate(pieces))
     rows = np.concatenate([source.rows[positions] for source, positions in live])
     names = dict.fromkeys(name for source in sources for name, column in source.columns.items() if column.live)
     columns = {name: _merged_column(sources, name) for name in names}
@@ -102,11 +101,4 @@ def installing(snapshot: Snapshot, merge: Merge, merged: SegmentReader | None) -
 
 def _merged_column(sources: Sequence[SegmentReader], name: str) -> Column:
     readers = tuple(source.columns[name] for source in sources if name in source.columns)
-    gathered = gather(readers, readers[0].column.space)
-    for reader in readers:  # Otherwise damage would get a new checksum.
-        check_sums(reader.column, reader.column.vectors, slice(None))
-    return seal(gathered)
-
-
-def _pieces(positions: Positions) -> Iterator[Positions]:
-    return (positions[start : start + _TEXTS_AT_ONCE] for start in range(0, len(positions), _TEXTS_AT_ONCE))
+    return seal(gather(readers, readers[0].column.space))

@@ -1,6 +1,6 @@
 """A segment: a run of rows, with a column for their ids, one for their metadata, and one for each named vector."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,8 +12,8 @@ from nearcube.index.column import Column, ColumnReader, Rows, Space
 from nearcube.index.metadata.filtering import Mask
 from nearcube.model.points import Points, VectorColumn
 from nearcube.model.vectors import SparseVectors, Vectors
-from nearcube.shard.fields import IdColumn, MetadataColumn, Overlay, Positions
-from nearcube.shard.texts import GrowingTexts
+from nearcube.shard.fields import IdColumn, MetadataColumn, Overlay
+from nearcube.shard.texts import GrowingTexts, PackedTexts, Positions, in_pieces
 from nearcube.storage.segments import SegmentFiles
 
 
@@ -89,10 +89,16 @@ class SegmentReader:
         return own[: self.count].searchsorted(rows)
 
     def metadata(self, positions: Positions) -> list[bytes]:
-        found = self.segment.metadata.texts.take(positions.tolist())
+        found = self.segment.metadata.texts.take(positions)
         if self.overlay is not None:
             self.overlay.apply(positions, found)
         return found
+
+    def packed_metadata(self, positions: Positions) -> Iterator[PackedTexts]:
+        """Of increasing positions, in pieces."""
+        for piece in in_pieces(positions):
+            patched = self.overlay is not None and self.overlay.covers_any(piece)
+            yield PackedTexts.of(self.metadata(piece)) if patched else self.segment.metadata.texts.select(piece)
 
     def vectors(self, rows: Rows) -> dict[str, VectorColumn]:
         """Of rows that the segment holds."""
@@ -101,7 +107,10 @@ class SegmentReader:
             places = reader.rows.searchsorted(rows)
             present = reader.rows.take(places, mode="clip") == rows
             values = reader.column.vectors[places[present]]
-            check_sums(reader.column, values, places[present])
+            # A mapped file can decay after it was verified.
+            sums = reader.column.arrays.get("vector_sums")
+            if sums is not None and len(values) and not np.array_equal(vector_sums(values), sums[places[present]]):
+                raise DamagedError("a stored vector fails its checksum")
             found[name] = VectorColumn(values, None if len(values) == len(rows) else present)
         return found
 
@@ -156,10 +165,3 @@ def vector_sums(vectors: Vectors) -> NDArray[np.uint32]:
     if not isinstance(vectors, SparseVectors):
         return np.asarray(vectors.view(np.uint32).sum(axis=1, dtype=np.uint32))
     return np.add.reduceat(vectors.pairs.view(np.uint32), 2 * vectors.starts[:-1], dtype=np.uint32)
-
-
-def check_sums(column: Column, vectors: Vectors, places: Positions | slice) -> None:
-    """A mapped file can decay after it was verified, so vectors are checked again as they leave it."""
-    sums = column.arrays.get("vector_sums")
-    if sums is not None and len(vectors) and not np.array_equal(vector_sums(vectors), sums[places]):
-        raise DamagedError("a stored vector fails its checksum")

@@ -65,7 +65,7 @@ class Snapshot:
             column = reader.segment.ids
             if len(positions := column.candidates(wanted, reader.count)):
                 positions = positions if reader.alive is None else positions[reader.alive[positions]]
-                found.update(zip(column.texts.take(positions.tolist()), reader.rows[positions].tolist(), strict=True))
+                found.update(zip(column.texts.take(positions), reader.rows[positions].tolist(), strict=True))
         return np.array([found.get(each, -1) for each in encoded], np.int64) if found else np.full(len(ids), -1)
 
     def points(self, rows: Rows, include: Include) -> Points:
@@ -119,7 +119,7 @@ class Snapshot:
 def _read(reader: SegmentReader, rows: Rows, include: Include) -> Points:
     positions = reader.positions(rows)
     return Points(
-        list(map(bytes.decode, reader.segment.ids.texts.take(positions.tolist()))),
+        list(map(bytes.decode, reader.segment.ids.texts.take(positions))),
         reader.metadata(positions) if include.metadata else None,
         reader.vectors(rows) if include.vector else None,
     )

@@ -1,6 +1,7 @@
 """Lists of byte strings: the ids, or the metadata, of a segment's points."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -9,12 +10,19 @@ from numpy.typing import NDArray
 from nearcube.errors import DamagedError
 from nearcube.storage.arrays import Arrays
 
+Positions = NDArray[np.integer[Any]]
+# Work on texts holds the GIL, so other threads get their turn between pieces of this many.
+PIECE = 2048
+
 
 class GrowingTexts(list[bytes]):
     """Those of a segment that is not sealed yet."""
 
-    def take(self, positions: Iterable[int]) -> list[bytes]:
-        return [self[position] for position in positions]
+    def take(self, positions: Positions) -> list[bytes]:
+        return [self[position] for position in positions.tolist()]
+
+    def select(self, positions: Positions) -> "PackedTexts":
+        return PackedTexts.of(self.take(positions))
 
     def order(self, count: int) -> NDArray[np.int32]:
         return np.array(sorted(range(count), key=self.__getitem__), np.int32)
@@ -25,28 +33,47 @@ class PackedTexts:
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = {key: arrays[key] for key in ("texts", "starts", "checksums")}
-        self._data, self._starts, self._checksums = (array.data for array in self.arrays.values())
+        self._data, self._starts, self._checksums = self.arrays.values()
+        self._ends, self._view = self._starts[1:], self._data.data
 
     @classmethod
-    def pack(cls, runs: Iterable[list[bytes]]) -> "PackedTexts":
-        data, sizes, checksums = [np.empty(0, np.uint8)], [np.zeros(1, np.int64)], [np.empty(0, np.uint32)]
-        for texts in runs:
-            data.append(np.frombuffer(b"".join(texts), np.uint8))
-            sizes.append(np.fromiter(map(len, texts), np.int64, len(texts)))
-            checksums.append(np.fromiter(map(crc32, texts), np.uint32, len(texts)))
-        starts = np.concatenate(sizes).cumsum()
-        return cls({"texts": np.concatenate(data), "starts": starts, "checksums": np.concatenate(checksums)})
+    def of(cls, texts: list[bytes]) -> "PackedTexts":
+        sizes, checksums = (np.fromiter(map(each, texts), np.int64, len(texts)) for each in (len, crc32))
+        return cls._from_sizes(np.frombuffer(b"".join(texts), np.uint8), sizes, checksums.astype(np.uint32))
 
-    def take(self, positions: Sequence[int]) -> list[bytes]:
-        data, starts, checksums = self._data, self._starts, self._checksums
-        texts = [data[starts[position] : starts[position + 1]].tobytes() for position in positions]
-        if list(map(crc32, texts)) != [checksums[position] for position in positions]:
+    @classmethod
+    def concatenate(cls, parts: Iterable["PackedTexts"]) -> "PackedTexts":
+        runs = [(part._data, part._ends - part._starts[:-1], part._checksums) for part in (cls.of([]), *parts)]
+        return cls._from_sizes(*map(np.concatenate, zip(*runs, strict=True)))
+
+    @classmethod
+    def _from_sizes(cls, data: NDArray[Any], sizes: NDArray[Any], checksums: NDArray[Any]) -> "PackedTexts":
+        starts = np.zeros(len(sizes) + 1, np.int64)
+        sizes.cumsum(out=starts[1:])
+        return cls({"texts": data, "starts": starts, "checksums": checksums})
+
+    def take(self, positions: Positions) -> list[bytes]:
+        view, starts = self._view, self._starts[positions]
+        self._data[starts]  # Fetches all their cache lines side by side, where the loop would wait for each.
+        spans = zip(starts.tolist(), self._ends[positions].tolist(), strict=True)
+        texts = [view[start:end].tobytes() for start, end in spans]
+        if list(map(crc32, texts)) != self._checksums[positions].tolist():
             raise DamagedError("a point's id or metadata fails its checksum")
         return texts
 
+    def select(self, positions: Positions) -> "PackedTexts":
+        """Those at one or more increasing positions, unverified."""
+        low, high = int(positions[0]), int(positions[-1]) + 1
+        data, sizes = self._data[self._starts[low] : self._starts[high]], np.diff(self._starts[low : high + 1])
+        if len(positions) < high - low:
+            kept = np.zeros(high - low, np.bool_)
+            kept[positions - low] = True
+            data, sizes = data[kept.repeat(sizes)], sizes[kept]
+        return self._from_sizes(data, sizes, self._checksums[positions])
+
     def order(self, count: int) -> NDArray[np.int32]:
         """The positions in order of their texts: a radix sort, since `sorted` would hold the GIL for seconds."""
-        data, starts = self.arrays["texts"], self.arrays["starts"]
+        data, starts = self._data, self._starts
         order, tied, groups, offset = np.arange(count, dtype=np.int32), np.arange(count), np.zeros(count, np.int64), 0
         while len(tied):
             picks = order[tied]
@@ -65,3 +92,7 @@ class PackedTexts:
 
 
 Texts = GrowingTexts | PackedTexts
+
+
+def in_pieces(positions: Positions) -> Iterator[Positions]:
+    return (positions[start : start + PIECE] for start in range(0, len(positions), PIECE))

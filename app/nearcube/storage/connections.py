@@ -57,6 +57,13 @@ class Connections:
             else:
                 connection.close(force=True)
 
+    def retire(self, path: Path) -> None:
+        """Treat a file's connection as if it had been idle for a while."""
+        with self._changed:
+            idle = self._idle.pop(path, None)
+        if idle:
+            _retire(idle[1])
+
     def discard(self, path: Path) -> None:
         with self._changed:
             idle = self._idle.pop(path, None)

@@ -42,7 +42,8 @@ def migrate(home: Path) -> None:
         try:
             _copy(home, draft)
             mark_current(home.parent.parent)
-            disk.sync(home)
+            for folder in (home.parent.parent, home):  # An earlier attempt may have failed to sync the mark.
+                disk.sync(folder)
             disk.rename(draft, home / LOG_FILE)
         finally:
             _remove(draft)

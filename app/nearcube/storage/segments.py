@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from nearcube.errors import DamagedError
@@ -50,6 +51,14 @@ class SegmentFolder:
     def read(self, name: str) -> Arrays:
         """Raises `FileNotFoundError` or `DamagedError`."""
         return verified(mapping.load(self.path / name), name)
+
+    def verify(self, names: Iterable[str]) -> None:
+        """Check those of the files that are no cache."""
+        try:
+            for name in filterfalse(is_cache, names):
+                self.read(name)
+        except FileNotFoundError as error:
+            raise missing(error) from None
 
     def names(self) -> set[str]:
         return {path.name for path in self.path.glob("*")}

@@ -52,32 +52,39 @@ class Postings:
 KeyColumn = dict[Kind, Postings]
 
 
-def build_column(field: Field, sources: list[Any]) -> KeyColumn:
-    """From each point's metadata or, for the id's key, from each point's id."""
-    key = field.key
-    places: dict[Kind, dict[Any, list[int]]] = {kind: defaultdict(list) for kind in (*KINDS.values(), "date")}
-    if key == ID_KEY:
-        for place, point_id in enumerate(sources):
-            for kind, value in id_values(point_id):
-                places[kind][value].append(place)
-    elif field.presence_only:
-        places["null"][0] = [place for place, _ in _values(key, sources)]
-    else:
-        for place, value in _values(key, sources):
-            for element in value if type(value) is list else (value,):
-                if found := KINDS.get(type(element)):
-                    places[found][0 if element is None else element].append(place)
+class ColumnBuilder:
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self._places: dict[Kind, dict[Any, list[int]]] = {kind: defaultdict(list) for kind in (*KINDS.values(), "date")}
+
+    def add(self, first: int, sources: list[Any]) -> None:
+        """Add the points from a place on, by their metadata or, for the id's key, by their ids."""
+        key, places = self._field.key, self._places
+        if key == ID_KEY:
+            for place, point_id in enumerate(sources, first):
+                for kind, value in id_values(point_id):
+                    places[kind][value].append(place)
+        elif self._field.presence_only:
+            places["null"][0] += [place for place, _ in _values(key, first, sources)]
+        else:
+            for place, value in _values(key, first, sources):
+                for element in value if type(value) is list else (value,):
+                    if found := KINDS.get(type(element)):
+                        places[found][0 if element is None else element].append(place)
+
+    def finish(self) -> KeyColumn:
         # A date is also text, so that it can be compared with a prefix such as "2024".
-        for text, holders in places["text"].items():
+        for text, holders in self._places["text"].items() if self._field.key != ID_KEY else ():
             if (moment := instant(text)) is not None:
-                places["date"][moment] += holders
-    return {kind: Postings(by_value) for kind, by_value in places.items() if by_value}
+                self._places["date"][moment] += holders
+        return {kind: Postings(by_value) for kind, by_value in self._places.items() if by_value}
 
 
-def _values(key: str, documents: list[Metadata]) -> list[tuple[int, Any]]:
+def _values(key: str, first: int, documents: list[Metadata]) -> list[tuple[int, Any]]:
+    numbered = enumerate(documents, first)
     if "." in key:
-        return [(place, value) for place, document in enumerate(documents) for value in values_at(document, key)]
-    return [(place, document[key]) for place, document in enumerate(documents) if key in document]
+        return [(place, value) for place, document in numbered for value in values_at(document, key)]
+    return [(place, document[key]) for place, document in numbered if key in document]
 
 
 def select(condition: Condition, column: KeyColumn) -> list[Places]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nearcube.index.metadata.columns import Condition, Field, KeyColumn, build_column, select
+from nearcube.index.metadata.columns import ColumnBuilder, Condition, Field, KeyColumn, select
 from nearcube.model.filters import Filter, Join, Not
 from nearcube.model.queries import Checkpoint
 
@@ -20,6 +20,8 @@ Test = Callable[[Condition], Mask]
 BLOCK_POINTS = 1 << 14
 FIELDS_KEPT = 32
 _SMALLEST_BLOCK = 64
+# Parsing holds the GIL, and many parsed documents at once would keep the garbage collector busy.
+_READ_AT_ONCE = 512
 # A smaller block may be built on an event loop, which must not wait for a lock.
 _LOCKED_BLOCK = 2048
 
@@ -97,10 +99,17 @@ class FilterIndex:
         with self._building if high - low >= _LOCKED_BLOCK else nullcontext():
             columns = self._blocks.get(block, {})
             if missing := fields - columns.keys():
-                sources, kept = self._read(low, high), [*list(columns)[-FIELDS_KEPT:], *(fields - missing)]
-                columns = {field: columns[field] for field in kept}
-                columns |= {field: build_column(field, sources) for field in missing}
+                kept = [*list(columns)[-FIELDS_KEPT:], *(fields - missing)]
+                columns = {field: columns[field] for field in kept} | self._build(low, high, missing)
                 for inner in [other for other in list(self._blocks) if low <= other[0] and other[1] <= high]:
                     self._blocks.pop(inner, None)
                 self._blocks[block] = columns
             return columns
+
+    def _build(self, low: int, high: int, fields: set[Field]) -> dict[Field, KeyColumn]:
+        builders = {field: ColumnBuilder(field) for field in fields}
+        for start in range(low, high, _READ_AT_ONCE):
+            sources = self._read(start, min(start + _READ_AT_ONCE, high))
+            for builder in builders.values():
+                builder.add(start - low, sources)
+        return {field: builder.finish() for field, builder in builders.items()}
