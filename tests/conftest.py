@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("serving", "oracle")
+pytest.register_assert_rewrite("chunks", "serving", "oracle")
 
 from serving import Server  # noqa: E402
 

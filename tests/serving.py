@@ -74,9 +74,10 @@ class Server:
         self.stop(how)
         self.start()
 
-    def create(self, dim, metric="l2", name=None, **settings):
+    def create(self, dim=None, metric="l2", name=None, **settings):
+        """With a `dim`, or else with `vectors`."""
         collection = Remote(self.client, name or f"c{uuid.uuid4().hex}")
-        ok(self.client.put(collection.path, json={"dim": dim, "metric": metric, **settings}))
+        ok(self.client.put(collection.path, json=({"dim": dim, "metric": metric} if dim else {}) | settings))
         return collection
 
     def __enter__(self):
@@ -138,6 +139,9 @@ class Remote:
 
     def delete(self, **body):
         return ok(self.post("points/delete", body))["deleted"]
+
+    def write(self, *operations):
+        return ok(self.post("write", {"operations": operations}))["results"]
 
     def search(self, vector, **options):
         return ok(self.post("search", {"vector": np.asarray(vector, float).tolist(), **options}))["hits"]

@@ -49,7 +49,7 @@ def test_a_name_that_is_not_a_plain_word_is_refused(client, name):
     [
         ({}, "dim is required"),
         ({"dim": 0}, "dim should be greater than or equal to 1"),
-        ({"dim": 16385}, "16384"),
+        ({"dim": 16385}, "16,384"),
         ({"dim": "3"}, "dim should be a valid integer"),
         ({"dim": 3, "metric": "euclid"}, "'cosine'"),
         ({"dim": 3, "distance": "l2"}, "distance is not a known field"),

@@ -1,12 +1,20 @@
 import json
+import os
+import select
+import shutil
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
-from serving import PATIENCE, ok, refusal, wait_until
+import pytest
+from serving import PATIENCE, Remote, ids_of, ok, packed, refusal, wait_until
 
 MIB = 1 << 20
+FEW_DESCRIPTORS = ("sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh")
+# Of the 10,000 collections, how many are searched and written to. It is more than there are descriptors.
+COLLECTIONS_USED = int(os.environ.get("COLLECTIONS_USED", 1100))
 
 
 def begin_post(server, path, size):
@@ -62,6 +70,61 @@ def test_overload_is_refused_and_passes(server, create):
         assert response.headers["Retry-After"] == "1"
         collection.search([0])
     wait_until(lambda: collection.post("points", upload).is_success, "the load to pass")
+
+
+def test_exact_batches_whose_clients_leave_make_way(server, create, rng):
+    collection = create(128)
+    collection.upsert(range(40_000), rng.normal(size=(40_000, 128)))
+    body = json.dumps({"vectors": [packed(rng.normal(size=128))] * 10_000, "recall": 1, "include": []}).encode()
+    with ExitStack() as stack:
+        connections = [begin_post(server, f"{collection.path}/search/batch", len(body))[0] for _ in range(8)]
+        for connection in connections:
+            stack.enter_context(connection).sendall(body)
+        assert collection.get(7)["id"] == "7"
+        assert len(collection.search_batch(rng.normal(size=(10, 128)))) == 10
+        staying = connections.pop(0)
+        for connection in connections:
+            connection.close()
+        # This is as heavy on the face of it, and so queues behind them, but takes no time.
+        assert collection.search_batch(np.ones((100, 128)), recall=1, filter={"absent": 1}) == [[]] * 100
+        assert not select.select([staying], [], [], 0)[0], "the first batch should still be running"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_250_collections_are_served_with_1024_descriptors(start_server, tmp_path, workers):
+    server = start_server("--data", tmp_path, launcher=FEW_DESCRIPTORS, workers=workers)
+
+    def use(number):
+        collection = server.create(1, name=f"c{number}")
+        collection.upsert([number], [[number]])
+        return collection
+
+    with ThreadPoolExecutor(8) as pool:
+        collections = list(pool.map(use, range(250)))
+        assert list(pool.map(lambda each: ids_of(each.search([0])), collections)) == [[str(n)] for n in range(250)]
+    ok(server.client.get("/healthz"))
+
+
+def test_10000_collections_are_served_with_1024_descriptors(start_server, tmp_path):
+    server = start_server("--data", tmp_path, launcher=FEW_DESCRIPTORS)
+    server.create(1, name="c0").upsert(["old"], [[0]])
+    server.stop()
+    [original] = tmp_path.glob("collections/c0@*")
+    for number in range(1, 9999):  # Far quicker than creating each.
+        shutil.copytree(original, original.with_name(original.name.replace("c0@", f"c{number}@")))
+    server.start()
+    server.create(1, name="c9999").upsert(["old"], [[0]])
+
+    def use(number):
+        collection = Remote(server.client, f"c{number}")
+        collection.upsert([number], [[1]])
+        return ids_of(collection.search([0]))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(use, range(COLLECTIONS_USED))) == [["old", str(n)] for n in range(COLLECTIONS_USED)]
+    counts = {each["name"]: each["count"] for each in ok(server.client.get("/v1/collections"))["collections"]}
+    assert counts == {f"c{n}": 1 + (n < COLLECTIONS_USED) for n in range(10_000)}
+    assert 'nearcube_points{collection="c9998"} ' in server.client.get("/metrics").text
 
 
 def test_sigterm_finishes_the_requests_in_flight(start_server, tmp_path):

@@ -124,7 +124,7 @@ def test_a_bad_listing_is_named(create, query, cause):
         ('{"id": "b"}', "points[1].vector is required"),
         ('{"id": "", "vector": [1, 2]}', "points[1].id should be an integer, or a string of 1 to 2,048"),
         (json.dumps({"id": 10**2048, "vector": [1, 2]}), "points[1].id should be"),
-        (json.dumps(dict.fromkeys(range(20_000))), "20,002 unknown or bad fields"),
+        (json.dumps(dict.fromkeys(range(20_000))), "20,001 unknown or bad fields"),
         ('{"id": true, "vector": [1, 2]}', "points[1].id should be"),
         ('{"id": 1.5, "vector": [1, 2]}', "points[1].id should be"),
         ('{"id": "\\ud800", "vector": [1, 2]}', "JSON is broken"),

@@ -77,7 +77,11 @@ def test_search_by_id_leaves_the_point_itself_out(create):
         ("search", '{"vector": [1, 2], "recall": NaN}', "recall"),
         ("search", '{"vector": [1, 2], "radius": NaN}', "radius should be a finite number"),
         ("search", {"vector": [1, 2], "top_k": 3}, "top_k is not a known field"),
-        ("search", {"vector": [1, 2], "include": ["payload"]}, "include[0] should be 'metadata' or 'vector'"),
+        (
+            "search",
+            {"vector": [1, 2], "include": ["payload"]},
+            "include[0] should be 'metadata', 'vector' or 'vectors'",
+        ),
         ("search/batch", {"vectors": [[1, 2], [1]]}, "vectors[1] has 1 dimensions"),
         ("search/batch", {"vectors": [[1, 2], [0, 0]]}, "vectors[1]"),
         ("search/batch", {"vectors": [[1, 2]] * 101, "k": 10_000}, "limit is 1,000,000"),

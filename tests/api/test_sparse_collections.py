@@ -1,5 +1,4 @@
 import json
-import shutil
 import signal
 
 import pytest
@@ -89,8 +88,8 @@ def test_points_survive_a_kill_and_the_loss_of_the_index(start_server, tmp_path,
     assert ids_of(before)[:2] == ["0", "late"]
     for lose_index in (False, True):
         server.stop(signal.SIGKILL)
-        [folder] = tmp_path.rglob("index")
+        [file] = tmp_path.rglob("*.index")
         if lose_index:
-            shutil.rmtree(folder)
+            file.unlink()
         server.start()
         assert search(notes, vector=vectors["0"], recall=1, include=["vector"]) == before

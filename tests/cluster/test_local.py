@@ -4,15 +4,17 @@ import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import apsw
 import numpy as np
 import psutil
 import pytest
+from chunks import CHUNKS, replacing
 from oracle import true_distances
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
-from serving import Server, ids_of, ok, refusal, run_nearcube, wait_until
+from serving import Remote, Server, ids_of, ok, refusal, run_nearcube, wait_until
 
 from benchmarks.networks import tried_to_leave
 from nearcube.cluster.layout import shard_of
@@ -94,7 +96,7 @@ def test_the_consoles_picture_and_the_metrics_work(create, client):
 
 def host_of(server, data, collection, shard):
     """The process that holds a shard, and the shard's database."""
-    [database] = data.glob(f"shards/*/collections/{collection.name}.*.{shard}@*/points.db")
+    [database] = data.glob(f"shards/*/collections/{collection.name}.*.{shard}@*/shard.db")
     [host] = [each for each in family(server) if str(database) in [file.path for file in each.open_files()]]
     return host, database
 
@@ -145,6 +147,53 @@ def test_changes_that_were_given_up_on_as_unavailable_are_not_made_later(server,
     assert collection.list_all() == before
 
 
+@pytest.mark.parametrize("victim", [0, 1], ids=["the deciding shard", "another"])
+def test_a_compound_write_during_which_a_shard_dies_is_on_all_shards_or_none(server, data, create, victim):
+    collection = create(1, shards=2)
+    collection.write(*replacing("old"))
+    host, _ = host_of(server, data, collection, victim)
+    _, database = host_of(server, data, collection, 1)
+    with ThreadPoolExecutor(1) as pool:
+        with closing(apsw.Connection(str(database))) as holding_it_up:
+            holding_it_up.execute("BEGIN IMMEDIATE")
+            writing = pool.submit(collection.post, "write", {"operations": replacing("new")})
+            with pytest.raises(TimeoutError):
+                writing.result(0.5)
+            host.kill()
+            wait_until(lambda: not is_running(host), "the shard to end")
+        response = writing.result()
+    wait_until(lambda: server.client.get(collection.path).is_success, "the shard to return")
+    [version] = {point_id.partition("-")[0] for point_id in ids_of(collection.list_all())}
+    assert collection.count() == CHUNKS
+    code = "ok" if response.is_success else response.json()["error"]["code"]
+    assert code == "partial_write" or (code, version) in [("ok", "new"), ("unavailable", "old")]
+    assert collection.write(*replacing("newer")) == [{"deleted": CHUNKS}, {"upserted": CHUNKS}]
+
+
+def test_a_volume_in_format_1_opens_whole(network, start_server, tmp_path):
+    """The archive is a volume as release 0.1.0 left it."""
+    shutil.unpack_archive(Path(__file__).with_name("format1-volume.zip"), tmp_path)
+    server = start_server("--ray", "local", "--data", tmp_path)
+    songs, notes = Remote(server.client, "songs"), Remote(server.client, "notes")
+    expected = [{"id": str(n), "vector": [n, n % 7], "metadata": {"n": n}} for n in range(1400)]
+    expected[3]["metadata"]["live"] = True
+    assert songs.list_all() == sorted(expected, key=lambda point: point["id"])
+    assert ids_of(songs.search([700, 0], k=3, recall=1)) == ["700", "701", "702"]
+    assert (
+        server.client.put(songs.path, json={"dim": 2, "metric": "l2", "cube": {"seed": 7}, "shards": 2}).status_code
+        == 200
+    )
+    assert ids_of(ok(notes.post("search", {"vector": {"indices": [1000], "values": [1]}}))["hits"]) == list(
+        "9876543210"
+    )
+    assert songs.write({"delete": {"filter": {"n": {"$gte": 10}}}}, {"delete": {"ids": [0]}})[0] == {"deleted": 1390}
+    server.create(vectors={"a": {"dim": 1}, "b": {"dim": 2}}, name="added")  # This rewrites the list of collections.
+    server.restart()
+    listed = ok(server.client.get("/v1/collections"))["collections"]
+    assert [(each["name"], each["count"]) for each in listed] == [("added", 0), ("notes", 10), ("songs", 9)]
+    assert not list(tmp_path.rglob("points.db"))
+
+
 def test_a_backup_restores_and_a_shard_without_its_files_is_never_empty(server, data, tmp_path):
     kept, harmed = server.create(1, name="kept", shards=2), server.create(1, name="harmed", shards=2)
     for collection in (kept, harmed):
@@ -173,7 +222,7 @@ def test_a_backup_restores_and_a_shard_without_its_files_is_never_empty(server, 
     assert harmed.get(unharmed)["vector"] == [unharmed]
     for collection in (kept, harmed):
         ok(server.client.delete(collection.path))
-    assert not list(data.rglob("points.db"))
+    assert not list(data.rglob("shard.db"))
 
 
 def is_running(process):

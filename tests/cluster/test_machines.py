@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from chunks import check_no_reader_sees_half
 from serving import NEARCUBE, Remote, Server, clean_environment, ids_of, ok, refusal, run_nearcube, wait_until
 
 from benchmarks.networks import machine, tried_to_leave
@@ -70,6 +71,11 @@ def test_front_ends_see_each_others_changes_at_once(cluster):
         assert (here.count(), here.describe()["shards"]) == (4, 2)
         ok(cluster.other.client.delete(there.path))
         refusal(here.post("search", {"id": "a"}), 404)
+
+
+def test_no_front_end_sees_anothers_compound_write_half_done(cluster):
+    collection = cluster.front.create(1, name="chunks")
+    check_no_reader_sees_half([collection, Remote(cluster.other.client, "chunks")], rounds=40)
 
 
 def test_a_node_with_another_token_is_refused(cluster, tmp_path):

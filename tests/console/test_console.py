@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from serving import PATIENCE
+from serving import PATIENCE, ok
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 COUNT_PIXELS = """([r, g, b]) => {
@@ -81,7 +81,7 @@ def test_a_pasted_vector_and_markup_in_the_data(visit, server, create):
     songs.upsert([markup, "far"], [[1, 0], [5, 5]], [{markup: markup, "big": 2**53 + 1}, {"big": 2**53}])
     page = visit(server, f"/#{songs.name}")
     expect(page.locator("#name")).to_have_text(songs.name)
-    page.locator("select").select_option("vector")
+    page.locator("select[name=by]").select_option("vector")
     for vector, conditions, shows in [
         ("1, two", "", "holds “two”"),
         ("1 2 3", "", "has 3 dimensions"),
@@ -94,6 +94,26 @@ def test_a_pasted_vector_and_markup_in_the_data(visit, server, create):
         expect(page.locator("main")).to_contain_text(shows)
     expect(page.locator("#hits td")).to_have_text(["1", markup, "0.000", f'{markup}: "{markup}", big: {2**53 + 1}'])
     assert page.locator("main img").count() == 0
+
+
+def test_named_vectors_are_chosen_between(visit, server, create):
+    articles = create(
+        vectors={"title": {"dim": 2, "metric": "l2"}, "terms": {"sparse": True, "dim": 9, "metric": "dot"}}
+    )
+    terms = {"indices": [3], "values": [2]}
+    vectors = {"a": {"title": [0, 0], "terms": terms}, "b": {"title": [3, 4]}, "c": {"terms": terms}}
+    ok(articles.post("points", {"points": [{"id": name, "vectors": vectors[name]} for name in vectors]}))
+    page = visit(server, f"/#{articles.name}")
+    expect(page.get_by_label("Query")).to_have_value("a")
+    for using, settings, hit in [
+        ("title", "2 dimensions, l2", ["1", "b", "5.000", ""]),
+        ("terms", "9 sparse dimensions, dot", ["1", "c", "-4.000", ""]),
+    ]:
+        page.locator("#using select").select_option(using)
+        expect(page.locator("#settings")).to_have_text(settings)
+        page.get_by_role("button", name="Search", exact=True).click()
+        expect(page.locator("#hits td")).to_have_text(hit)
+    expect(page.locator("#problem")).to_be_hidden()
 
 
 def test_the_api_reference_needs_no_other_host(visit, server):

@@ -50,7 +50,7 @@ def test_a_restart_keeps_what_was_acknowledged_and_rebuilds_damaged_index_files(
     ok(server.client.delete(server.create(1, name="dropped").path))
     server.stop(signal.SIGKILL)
     for name, damage in damages.items():
-        files = list(tmp_path.glob(f"collections/{name}@*/index/*.segment"))
+        files = list(tmp_path.glob(f"collections/{name}@*/segments/*.index"))
         assert files
         for file in files:
             damage(file)
@@ -63,23 +63,23 @@ def test_a_restart_keeps_what_was_acknowledged_and_rebuilds_damaged_index_files(
         assert collection.count() == len(vectors) - 1
         assert collection.search_batch(vectors[:20], recall=1) == expected
         collection.settle()
-        assert list(tmp_path.glob(f"collections/{collection.name}@*/index/*.segment"))
+        assert list(tmp_path.glob(f"collections/{collection.name}@*/segments/*.index"))
 
 
 def test_a_damaged_or_newer_database_is_left_alone_and_the_rest_are_served(start_server, tmp_path):
     server = start_server("--data", tmp_path)
     damaged, newer, sound = (server.create(1, name=name) for name in ("damaged", "newer", "sound"))
     server.stop()
-    next(tmp_path.glob("collections/damaged@*/points.db")).write_bytes(b"not a database" * 1000)
-    connection = apsw.Connection(str(next(tmp_path.glob("collections/newer@*/points.db"))))
+    next(tmp_path.glob("collections/damaged@*/shard.db")).write_bytes(b"not a database" * 1000)
+    connection = apsw.Connection(str(next(tmp_path.glob("collections/newer@*/shard.db"))))
     connection.pragma("user_version", 3)
     connection.close()
-    before = {path: path.read_bytes() for path in tmp_path.glob("collections/[dn]*/points.db")}
+    before = {path: path.read_bytes() for path in tmp_path.glob("collections/[dn]*/shard.db")}
     server.start()
     assert sound.count() == 0
     assert "format 3" in server.log
-    for collection in (damaged, newer):
-        assert "could not be opened" in refusal(collection.post("search", {"vector": [1]}), 503)
+    for collection, cause in [(damaged, "is damaged"), (newer, "format 3")]:
+        assert cause in refusal(collection.post("search", {"vector": [1]}), 503)
         refusal(server.client.put(collection.path, json={"dim": 1}), 503)
     assert before == {path: path.read_bytes() for path in before}
     ok(server.client.delete(damaged.path))
@@ -191,5 +191,5 @@ def test_a_memory_only_server_writes_no_files(tmp_path, monkeypatch, rng):
         collection.settle()
         assert collection.delete(filter={"odd": 0}) == 10_000
         assert ids_of(collection.search(vectors[7], k=1, filter={"odd": 1})) == ["7"]
-        assert not [file for file in psutil.Process(server.process.pid).open_files() if "points.db" in file.path]
+        assert not [file for file in psutil.Process(server.process.pid).open_files() if "shard.db" in file.path]
     assert not list(tmp_path.iterdir())

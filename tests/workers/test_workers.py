@@ -45,7 +45,7 @@ def has_ended(pid):
 
 def mapped_index_files(pid, collection):
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    return {line.split(maxsplit=5)[5] for line in lines if f"/{collection.name}@" in line and ".segment" in line}
+    return {line.split(maxsplit=5)[5] for line in lines if f"/{collection.name}@" in line and ".index" in line}
 
 
 def replace_worker(server, number):
@@ -101,7 +101,7 @@ def test_both_workers_map_the_files_of_one_merge(pair, data, rng):
     first, second = songs.describe(), songs.describe()
     assert first == second
     assert (first["count"], first["index"]["unfiled"]) == (13_333, 0)
-    files = set(map(str, data.glob(f"collections/{songs.name}@*/index/*")))
+    files = set(map(str, data.glob(f"collections/{songs.name}@*/segments/*.index")))
     assert len(files) == first["index"]["segments"]
     for pid in workers_of(pair).values():
         wait_until(lambda pid=pid: mapped_index_files(pid, songs) == files, "old files to be let go")

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from nearcube.api.logs import start_logging
 from nearcube.cli.serve import DEFAULT_DATA, DataOption
+from nearcube.server.http.logs import start_logging
 
 log = logging.getLogger(__name__)
 

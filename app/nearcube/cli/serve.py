@@ -2,16 +2,16 @@
 
 import logging
 import sys
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from nearcube.api.logs import LogFormat, start_logging
 from nearcube.errors import InvalidInputError
 from nearcube.machine import default_workers
 from nearcube.model.limits import MAX_SHARDS
+from nearcube.server.http.logs import LogFormat, start_logging
 from nearcube.settings import is_loopback
 
 DEFAULT_DATA = Path("nearcube-data")
@@ -50,8 +50,8 @@ def serve(
     ] = None,
 ) -> None:
     """Start the service."""
-    from nearcube.api.access import Access
-    from nearcube.api.listener import listen
+    from nearcube.server.http.access import Access
+    from nearcube.server.http.listener import listen
 
     api_key, read_key = api_key.strip(), read_key.strip()
     if not api_key and not (make_key and not memory):
@@ -89,20 +89,16 @@ def serve(
         api_key, key_file = folder.lasting_key()
         log.info("The API key is in %s", key_file)
 
-    access = Access(api_key.encode() or None, read_key.encode() or None)
+    from nearcube.server.processes import Options, serve_alone, serve_with_workers
+
+    options = Options(Access(api_key.encode() or None, read_key.encode() or None), access_log, log_format)
     listener = listen(host, port)
     if folder and workers > 1:
-        from nearcube.api.supervisor import Supervisor
-        from nearcube.api.worker import Options
-
         with closing(folder):
-            return Supervisor(listener, folder.root, workers, Options(access, access_log, log_format)).run()
+            return serve_with_workers(listener, folder.root, workers, options)
 
-    from nearcube.api import server
-    from nearcube.cluster.node import on_ray
-    from nearcube.collection.catalog import Catalog
-    from nearcube.collection.interface import AnyCatalog
+    from nearcube.cluster.joining import on_ray
+    from nearcube.database.local import LocalDatabase
 
-    with ExitStack() as stack:
-        catalog: AnyCatalog = stack.enter_context(on_ray(ray, data, shards) if ray else closing(Catalog(folder)))
-        server.run(listener, catalog, access, access_log=access_log)
+    with on_ray(ray, data, shards) if ray else closing(LocalDatabase(folder)) as database:
+        serve_alone(listener, database, options, remote=bool(ray))

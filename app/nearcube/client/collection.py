@@ -7,7 +7,6 @@ from urllib.parse import quote, urlencode
 
 from pydantic_core import to_json
 
-from nearcube.api.limits import MAX_BATCH
 from nearcube.client import encoding
 from nearcube.client.calls import Awaiting, Blocking, Pause, Steps, operation
 from nearcube.client.encoding import Id, Ids, Matrix, VectorLike, VectorsLike
@@ -16,6 +15,7 @@ from nearcube.client.results import Description, Hit, Metadata, Page, Point, rea
 from nearcube.client.values import plain
 from nearcube.client.wire import Wire
 from nearcube.errors import InvalidInputError, NearcubeError, UnavailableError
+from nearcube.model.limits import MAX_BATCH
 
 Filter = Mapping[str, Any]
 Parts = Sequence[Literal["metadata", "vector"]]

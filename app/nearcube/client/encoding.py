@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from pybase64 import b64encode, b64encode_as_string
 from pydantic_core import PydanticSerializationError, to_json
 
-from nearcube.api.limits import MAX_BATCH, MAX_ID_LENGTH
 from nearcube.client.values import plain
 from nearcube.errors import InvalidInputError
 from nearcube.model import metadata as documents
+from nearcube.model.limits import MAX_BATCH, MAX_ID_LENGTH
 from nearcube.settings import MAX_COORDINATE
 
 REQUEST_BYTES = 12 << 20

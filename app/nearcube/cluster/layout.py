@@ -3,11 +3,12 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from pydantic import PlainSerializer, PlainValidator
 from xxhash import xxh3_64_intdigest
 
-from nearcube.collection.records import Settings
+from nearcube.model.schema import Schema
 
 
 class Place(NamedTuple):
@@ -27,7 +28,7 @@ class Shard(NamedTuple):
 
 
 class Layout(NamedTuple):
-    settings: Settings
+    schema: Annotated[Schema, PlainValidator(Schema.from_dict), PlainSerializer(Schema.to_dict)]
     shards: tuple[Shard, ...]
 
 

@@ -11,16 +11,19 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from nearcube.cluster.tickets import LapsedError, Tickets
+from nearcube.cluster.layout import Place
+from nearcube.cluster.tickets import HeldUpError, LapsedError, Tickets
 from nearcube.errors import NearcubeError, PartialWriteError, UnavailableError
 
+REGISTRY = "registry"
 TICK_SECONDS = 1.0
+HELD_UP_SECONDS = 0.05
 PATIENCE = 5
 # Long enough to compile the kernels and load a large index.
 START_PATIENCE = 600
@@ -78,6 +81,14 @@ def lasting_actor(kind: type[Actor], name: str, threads: int, *arguments: Any, *
     return ray.remote(**options)(kind).options(name=name, lifetime="detached", get_if_exists=True).remote(*arguments)
 
 
+def host_links(start_host: Callable[[Place], None]) -> Callable[[Place], "Link"]:
+    def find(place: Place) -> Any:
+        start_host(place)
+        return running_actor(str(place))
+
+    return cache(lambda place: Link(str(place), partial(find, place)))
+
+
 class _Sent(NamedTuple):
     actor: Any = None
     reply: Any = None
@@ -102,6 +113,10 @@ class Link:
 
     def change(self, *request: Any) -> Any:
         return results(change_each([(self, request)]))[0]
+
+    def tell(self, *request: Any) -> None:
+        """Send a call whose answer does not matter, unless the actor is down."""
+        self._send(request)
 
     @staticmethod
     def wake_all(links: Iterable["Link"]) -> None:
@@ -172,6 +187,15 @@ def call_each(calls: Calls, patience: int = PATIENCE, *, once: bool = False) -> 
 
     With `once`, none is sent twice, and one that was sent and not answered gives a PartialWriteError.
     """
+    outcomes = _call_each(calls, patience, once)
+    while not once and (held := [n for n, outcome in enumerate(outcomes) if isinstance(outcome, HeldUpError)]):
+        time.sleep(HELD_UP_SECONDS)
+        for n, outcome in zip(held, _call_each([calls[n] for n in held], patience, once), strict=True):
+            outcomes[n] = outcome
+    return outcomes
+
+
+def _call_each(calls: Calls, patience: int, once: bool) -> list[Any]:
     sent = [link._send(request) for link, request in calls]
     if all(call.reply is not None for call in sent):
         with suppress(RayError):
@@ -187,19 +211,22 @@ def call_each(calls: Calls, patience: int = PATIENCE, *, once: bool = False) -> 
 def change_each(calls: Calls, patience: int = PATIENCE, *, together: bool = True) -> list[Any]:
     """`call_each` for changes, each of which is made at most once. `together`, none begins unless all are staged."""
     outcomes: dict[int, Any] = {}
-    pending = list(range(len(calls)))
-    for attempt in range(STAGINGS):
+    pending, lapses = list(range(len(calls))), 0
+    while pending and lapses < STAGINGS:
         staged = call_each([(calls[n][0], ("stage", *calls[n][1])) for n in pending], patience)
         outcomes.update(zip(pending, staged, strict=True))
         tickets = {n: outcomes[n] for n in pending if isinstance(outcomes[n], str)}
-        if together and not attempt and (failure := first_failure(staged)):
+        if together and (failure := first_failure(staged)):
             for n, ticket in tickets.items():
-                calls[n][0]._send(("discard", ticket))
+                calls[n][0].tell("discard", ticket)
             return [failure] * len(calls)
         made = call_each([(calls[n][0], ("confirm", ticket)) for n, ticket in tickets.items()], patience, once=True)
         outcomes.update(zip(tickets, made, strict=True))
-        if not (pending := [n for n in tickets if isinstance(outcomes[n], LapsedError)]):
-            break
+        pending, together = [n for n in tickets if isinstance(outcomes[n], LapsedError | HeldUpError)], False
+        if any(isinstance(outcome, HeldUpError) for outcome in made):
+            time.sleep(HELD_UP_SECONDS)
+        else:
+            lapses += 1
     return list(outcomes.values())
 
 

@@ -5,23 +5,18 @@ the package is imported only once a node runs.
 """
 
 import ipaddress
-import logging
 import os
-import secrets
 import socket
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nearcube.collection.interface import AnyCatalog
 from nearcube.errors import InvalidInputError, UnavailableError
 from nearcube.extras import needs_extra
 from nearcube.storage.volume import volume_name
-
-log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 DATA_VARIABLE = "NEARCUBE_DATA"
@@ -41,49 +36,11 @@ RAY_SETTINGS = {
 }
 
 
-@contextmanager
-def on_ray(address: str, data: Path, default_shards: int | None) -> Iterator[AnyCatalog]:
-    """The catalog of the cluster at `address`, or of a private one that keeps its shards in `data`."""
-    if address == "local":
-        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-        starting = running_node(data)
-    else:
-        starting = running_node(None, join=address)
-    with starting as node:
-        import ray
-
-        from nearcube.cluster.catalog import ClusterCatalog
-
-        ray.init(
-            node.gcs_address,
-            namespace="nearcube",
-            logging_level=logging.WARNING,
-            _node_ip_address=node.node_ip_address,
-            _temp_dir=node.temp_dir,
-        )
-        closed = threading.Event()
-        threading.Thread(target=_end_with, args=[node, closed], name="nearcube-node", daemon=True).start()
-        try:
-            with closing(ClusterCatalog(data, default_shards)) as catalog:
-                yield catalog
-        finally:
-            closed.set()
-            ray.shutdown()
-
-
 def watch_over(node: Any, closed: threading.Event) -> None:
     """Return once `closed` is set, or raise once the node has stopped."""
     while not closed.wait(0.5):
         if dead := node.dead_processes():
             raise UnavailableError(f"Ray's {dead[0][0]} has stopped, perhaps because the head has: start again")
-
-
-def _end_with(node: Any, closed: threading.Event) -> None:
-    try:
-        watch_over(node, closed)
-    except UnavailableError as error:
-        log.error("%s", error)
-        os._exit(1)  # A driver cannot rejoin, and an orderly end would wait for Ray. It holds no data.
 
 
 @contextmanager

@@ -4,9 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from nearcube.cluster.host import Host
 from nearcube.cluster.layout import Layout, Place, Shard, spread
-from nearcube.cluster.links import Actor, Link, change_each, lasting_actor, results, running_actor
+from nearcube.cluster.links import REGISTRY, Actor, Link, change_each, host_links, lasting_actor, results
 from nearcube.cluster.volumes import Volumes, data_folder, on_node
-from nearcube.collection.catalog import check_room, check_same, no_such_collection
-from nearcube.collection.records import Settings
-from nearcube.errors import PartialWriteError, StorageError, UnavailableError
+from nearcube.database.local import check_room
+from nearcube.errors import ConflictError, PartialWriteError, StorageError, UnavailableError
+from nearcube.model.ids import no_such_collection
+from nearcube.model.schema import Schema
 from nearcube.storage import disk
+from nearcube.storage.folder import mark_current
 from nearcube.storage.volume import LIST_FILE, slot_folder, volume_name
 
 HOST_THREADS = 64
@@ -46,15 +46,7 @@ _LIST = TypeAdapter(_List)
 
 def find_registry(default_data: Path) -> Any:
     on_head = {"node:__internal_head__": 0.001}
-    return lasting_actor(Registry, "registry", REGISTRY_THREADS, default_data, resources=on_head)
-
-
-def host_links(start_host: Callable[[Place], None]) -> Callable[[Place], Link]:
-    def find(place: Place) -> Any:
-        start_host(place)
-        return running_actor(str(place))
-
-    return cache(lambda place: Link(str(place), partial(find, place)))
+    return lasting_actor(Registry, REGISTRY, REGISTRY_THREADS, default_data, resources=on_head)
 
 
 class Registry(Actor):
@@ -62,10 +54,10 @@ class Registry(Actor):
         super().__init__()
         root = data_folder(default_data)
         volume_name(root)
-        self._file = root / LIST_FILE
+        self._root, self._file = root, root / LIST_FILE
         try:
             self._list = _LIST.validate_json(self._file.read_bytes()) if self._file.exists() else _List()
-        except ValidationError:
+        except (ValidationError, AttributeError):
             raise StorageError(f"{self._file} is damaged: restore it from a backup") from None
         self._volumes = Volumes(default_data)
         self._link = host_links(self.start_host)
@@ -97,12 +89,15 @@ class Registry(Actor):
         folder, node = slot_folder(mount.root, place.slot), on_node(mount.node)
         lasting_actor(Host, str(place), HOST_THREADS, folder, scheduling_strategy=node)
 
-    def create(self, name: str, settings: Settings, count: int | None, default_count: int | None) -> bool:
+    def create(self, name: str, schema: Schema, count: int | None, default_count: int | None) -> bool:
         with self._changing:
             before = self._list
             if existing := before.collections.get(name):
-                has = existing.settings.to_dict() | {"shards": len(existing.shards)}
-                check_same(name, has, settings.to_dict() | {"shards": count or len(existing.shards)})
+                existing.schema.check_same(name, schema)
+                if count not in (None, len(existing.shards)):
+                    raise ConflictError(
+                        f"collection {name!r} already exists with shards {len(existing.shards)}, not {count}"
+                    )
                 return False
             check_room(len(before.collections))
             if not (slots := self.survey()):
@@ -112,10 +107,10 @@ class Registry(Actor):
             self._save(replace(before, doomed=before.doomed + shards))
             Link.wake_all({self._link(shard.place) for shard in shards})
             try:
-                results(change_each([(self._link(place), ("create", key, settings)) for place, key in shards]))
+                results(change_each([(self._link(place), ("create", key, schema)) for place, key in shards]))
             except PartialWriteError as error:  # Whatever was made is doomed, so no caller will ever see it.
                 raise UnavailableError(str(error)) from None
-            self._save(replace(before, collections={**before.collections, name: Layout(settings, shards)}))
+            self._save(replace(before, collections={**before.collections, name: Layout(schema, shards)}))
             self._announce()
             return True
 
@@ -131,7 +126,8 @@ class Registry(Actor):
 
     def _save(self, changed: _List) -> None:
         try:
-            disk.write_file(self._file, _LIST.dump_json(changed).decode())
+            mark_current(self._root)
+            disk.write_file(self._file, _LIST.dump_json(changed))
         except OSError as error:
             raise disk.storage_error(error) from error
         self._list = changed

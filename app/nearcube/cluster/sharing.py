@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
-from nearcube.collection.records import Hits, Search, Vectors
+from nearcube.model.queries import Search
+from nearcube.model.results import Hits
+from nearcube.model.vectors import Vectors
 
 Side = Literal["read", "write"]
 
@@ -20,15 +22,15 @@ class _Turn:
     members: int = 0
 
 
-class Turns:
-    """Reads run with reads, and writes with writes, so that no read sees a write on only some of its shards."""
+class ReadWriteLock:
+    """Reads run with reads, and writes with writes. The two sides take turns."""
 
     def __init__(self) -> None:
         self._turns: deque[_Turn] = deque()
         self._changed = threading.Condition()
 
     @contextmanager
-    def take(self, side: Side) -> Iterator[None]:
+    def hold(self, side: Side) -> Iterator[None]:
         turns = self._turns
         with self._changed:
             # Once the other side waits, the running turn takes no more members.
@@ -48,38 +50,38 @@ class Turns:
 
 
 @dataclass
-class _Trip:
+class _Batch:
     vectors: list[Vectors] = field(default_factory=list)
     answers: Future[list[Hits]] = field(default_factory=Future)
 
 
-class Shuttle:
+class Batcher:
     """Searches that arrive while one with the same options is under way leave together when it returns."""
 
     def __init__(self, search_all: Callable[[list[Vectors], Search], list[Hits]]) -> None:
         self._search_all = search_all
-        self._boarding: dict[Search, _Trip] = {}
+        self._waiting: dict[Search, _Batch] = {}
         self._under_way: set[Search] = set()
         self._changed = threading.Condition()
 
     def search(self, vector: Vectors, search: Search) -> Hits:
         with self._changed:
-            trip = self._boarding.setdefault(search, _Trip())
-            seat = len(trip.vectors)
-            trip.vectors.append(vector)
-            if seat == 0:
+            batch = self._waiting.setdefault(search, _Batch())
+            place = len(batch.vectors)
+            batch.vectors.append(vector)
+            if place == 0:
                 self._changed.wait_for(lambda: search not in self._under_way)
                 self._under_way.add(search)
-                del self._boarding[search]
-        if seat == 0:
-            self._drive(trip, search)
-        return trip.answers.result()[seat]
+                del self._waiting[search]
+        if place == 0:
+            self._send(batch, search)
+        return batch.answers.result()[place]
 
-    def _drive(self, trip: _Trip, search: Search) -> None:
+    def _send(self, batch: _Batch, search: Search) -> None:
         try:
-            trip.answers.set_result(self._search_all(trip.vectors, search))
+            batch.answers.set_result(self._search_all(batch.vectors, search))
         except Exception as error:
-            trip.answers.set_exception(error)
+            batch.answers.set_exception(error)
         finally:
             with self._changed:
                 self._under_way.remove(search)

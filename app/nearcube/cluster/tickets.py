@@ -22,6 +22,10 @@ class LapsedError(UnavailableError):
     """The ticket's change has not been made, and never will be."""
 
 
+class HeldUpError(UnavailableError):
+    """The call has done nothing, and should be made again in a moment."""
+
+
 @dataclass
 class _Staged:
     lane: str

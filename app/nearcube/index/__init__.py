@@ -2,9 +2,7 @@
 
 from nearcube.index.column import Arrays
 from nearcube.index.dense.cubes import CubePlace
-from nearcube.index.index import Index
 from nearcube.index.inspection import Placement
-from nearcube.index.store import Shelf
 from nearcube.index.subset import Subset
 from nearcube.kernels.compiler import warm_up
 from nearcube.model.results import Stats
@@ -18,9 +16,7 @@ __all__ = [
     "Arrays",
     "Cube",
     "CubePlace",
-    "Index",
     "Placement",
-    "Shelf",
     "Stats",
     "Subset",
     "check_vectors",

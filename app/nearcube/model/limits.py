@@ -1,6 +1,6 @@
 """What a collection refuses. docs/api.md lists the same figures."""
 
-MAX_COLLECTIONS = 1000
+MAX_COLLECTIONS = 100_000
 MAX_SHARDS = 256
 MAX_NAMED_VECTORS = 16
 MAX_BATCH = 10_000

@@ -102,7 +102,7 @@ class Schema:
             differences = [f"the vectors {self.names}, not {wanted.names}"]
         else:
             differences = [
-                f"{key} {value}{f' for {name!r}' if name else ''}, not {wants[key]}"
+                f"{key} {value}{f' for {name!r}' if name else ''}, not {wants}"
                 for name, vector in self.vectors.items()
                 for key, value in asdict(vector).items()
                 if value != (wants := asdict(wanted.vectors[name]))[key]

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nearcube.errors import StorageError
-from nearcube.model.ids import NAME_PATTERN as NAME_PATTERN
+from nearcube.model.ids import NAME_PATTERN
 from nearcube.storage import disk
 
 # The random tag keeps "Songs" and "songs" apart on file systems that ignore case.

@@ -1,1 +1,0 @@
-"""The HTTP interface: schemas, routes, errors, keys and limits."""

@@ -1,1 +1,0 @@
-"""Points with ids and metadata: the stored truth and the index, kept in step."""

@@ -1,0 +1,1 @@
+"""What all front ends share: processes, connections, admission, threads and metrics. It knows none of them."""

@@ -1,0 +1,103 @@
+"""A write across two shards, stopped at each of its steps. Gates need no Ray."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from nearcube.cluster import gate as module
+from nearcube.cluster.gate import Gate, Part
+from nearcube.cluster.layout import Place, Shard
+from nearcube.cluster.tickets import HeldUpError
+from nearcube.database.local import LocalDatabase
+from nearcube.errors import DamagedError, UnavailableError
+from nearcube.model.operations import Delete, Upsert
+from nearcube.model.points import Points
+from nearcube.model.queries import Scroll
+from nearcube.model.schema import Schema
+from nearcube.storage.folder import DataFolder
+
+REPLACE = [Delete(["old"]), Upsert(Points.of(["new"]))]
+FIRST = Shard(Place("volume", 0), "0")
+STEPS = [
+    lambda gates: gates[0].prepare(Part("w", REPLACE, None)),
+    lambda gates: gates[1].prepare(Part("w", REPLACE, FIRST)),
+    lambda gates: gates[0].finish("w", True),
+    lambda gates: gates[1].finish("w", True),
+]
+
+
+class Pair:
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        self.attended, self.first_is_up = True, True
+        self.gates, self._databases = {}, {}
+        for number in range(2):
+            self.restart(number)
+            self.gates[number].write([Upsert(Points.of(["old"]))]).result()
+
+    def restart(self, number):
+        if number in self._databases:
+            self._databases[number].close()
+        database = self._stack.enter_context(closing(LocalDatabase(DataFolder(self.folder / str(number)))))
+        database.create("shard", Schema.single(1))
+        self._databases[number] = database
+        self.gates[number] = Gate(
+            database.get("shard"), self.folder / f"part{number}", lambda _: self.attended, self._ask
+        )
+
+    def ids(self, number):
+        return self.gates[number].snapshot()[1](Scroll()).points.ids
+
+    def _ask(self, decider, write):
+        if not self.first_is_up:
+            raise UnavailableError("it is down")
+        return self.gates[0].finish(write, False)
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "WAIT_SECONDS", 0)
+    with ExitStack() as stack:
+        yield Pair(tmp_path, stack)
+
+
+@pytest.mark.parametrize("restarted", [(), (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("steps", range(1, 5))
+def test_a_write_whose_front_end_dies_is_on_both_shards_or_neither(pair, steps, restarted):
+    for step in STEPS[:steps]:
+        step(pair.gates)
+    pair.attended = False
+    for number in restarted:
+        pair.restart(number)
+    expected = ["new"] if steps >= 3 else ["old"]
+    assert [pair.ids(1), pair.ids(0)] == [expected] * 2
+    assert pair.gates[0].finish("w", True) == (steps >= 3), "a commit that arrives late"
+    assert pair.ids(0) == expected
+    assert not list(pair.folder.glob("part*"))
+
+
+def test_nothing_passes_a_shard_that_does_not_know_the_outcome(pair):
+    for step in STEPS[:3]:
+        step(pair.gates)
+    for error in (HeldUpError, UnavailableError):
+        for attempt in (lambda: pair.ids(1), lambda: pair.gates[1].write([Delete(["old"])])):
+            with pytest.raises(error):
+                attempt()
+        pair.attended = pair.first_is_up = False
+    pair.first_is_up = True
+    assert pair.ids(1) == ["new"]
+
+
+def test_a_part_whose_file_outlives_its_commit_is_not_applied_again(pair):
+    for step in STEPS[:3]:
+        step(pair.gates)
+    saved = (pair.folder / "part1").read_bytes()
+    STEPS[3](pair.gates)
+    pair.gates[1].write([Delete(["new"])]).result()
+    pair.attended = False
+    (pair.folder / "part1").write_bytes(saved)
+    pair.restart(1)
+    assert pair.ids(1) == []
+    (pair.folder / "part1").write_bytes(saved[:-1] + b"\0")
+    with pytest.raises(DamagedError):
+        pair.restart(1)
