@@ -1,5 +1,4 @@
-import asyncio
-import inspect
+import json
 import subprocess
 import sys
 from datetime import date
@@ -11,56 +10,26 @@ import scipy.sparse
 from oracle import true_distances
 from serving import clean_environment
 
-from nearcube import AsyncClient, Client, Cube
-from nearcube.client import encoding
-from nearcube.errors import AccessError, ConflictError, InvalidInputError, NotFoundError
-
-
-class Awaited:
-    """Lets the tests of the blocking client drive the async one."""
-
-    def __init__(self, target, run):
-        self._target, self._run = target, run
-
-    def __getattr__(self, name):
-        def call(*arguments, **options):
-            result = getattr(self._target, name)(*arguments, **options)
-            if inspect.isasyncgen(result):
-                return self._run(drain(result))
-            result = result if name == "collection" else self._run(result)
-            return Awaited(result, self._run) if name in ("collection", "create_collection") else result
-
-        return call
-
-
-async def drain(points):
-    return [point async for point in points]
-
-
-@pytest.fixture(params=["blocking", "async"])
-def remote(request, server):
-    with asyncio.Runner() as runner:
-        client = Client(server.url) if request.param == "blocking" else Awaited(AsyncClient(server.url), runner.run)
-        yield client
-        client.close()
+from nearcube import Client, Cube
+from nearcube.client import inputs
+from nearcube.errors import AccessError, ConflictError, InvalidInputError, NotFoundError, UnavailableError
 
 
 @pytest.fixture
-def songs(remote):
-    yield remote.create_collection("client.songs", dim=8, metric="l2")
-    remote.delete_collection("client.songs")
+def songs(either, name):
+    return either.create_collection(name, dim=8, metric="l2")
 
 
 def ids_of(points):
     return [point.id for point in points]
 
 
-def test_a_collections_life(remote, songs, rng):
+def test_a_collections_life(either, name, songs, rng):
     vectors = rng.standard_normal((1000, 8))
     assert songs.upsert(range(1000), vectors, [{"n": n, "odd": n % 2 == 1} for n in range(1000)]) == 1000
     songs.wait_until_indexed()
-    assert remote.is_ready()
-    assert {entry["name"]: entry["count"] for entry in remote.list_collections()}["client.songs"] == 1000
+    assert either.is_ready()
+    assert {entry["name"]: entry["count"] for entry in either.list_collections()}[name] == 1000
 
     distances = true_distances(vectors, vectors[4])
     nearest_odd = [row for row in distances.argsort() if row % 2][:5]
@@ -93,17 +62,17 @@ def test_a_collections_life(remote, songs, rng):
         *(lambda vectors, kind=kind: vectors.astype(kind) for kind in ("f2", ">f4", ">f8", np.longdouble, "u1")),
     ],
 )
-def test_any_layout_or_type_is_the_same_vectors(server, create, arrange):
+def test_any_layout_or_type_is_the_same_vectors(blocking, name, arrange):
     vectors = np.arange(24, dtype=np.float32).reshape(3, 8)
-    songs = Client(server.url).collection(create(8).name)
+    songs = blocking.create_collection(name, 8, "l2")
     songs.upsert(np.arange(3), arrange(vectors))
     assert [point.vector.tolist() for point in songs.points()] == vectors.tolist()
 
 
-def test_sparse_vectors_duplicates_and_projections(remote, monkeypatch):
-    monkeypatch.setattr(encoding, "REQUEST_BYTES", 3000)
+def test_sparse_vectors_duplicates_and_projections(either, name, monkeypatch):
+    monkeypatch.setattr(inputs, "REQUEST_BYTES", 3000)
     matrix = scipy.sparse.random_array((50, 1000), density=0.02, format="csc", rng=0)
-    words = remote.create_collection("client.words", metric="l2", sparse=True)
+    words = either.create_collection(name, metric="l2", sparse=True)
     words.upsert(range(50), matrix)
     words.upsert(["copy"], [words.get([3])[0].vector])
     distances = true_distances(matrix.toarray(), matrix.toarray()[7])
@@ -113,10 +82,9 @@ def test_sparse_vectors_duplicates_and_projections(remote, monkeypatch):
     assert [hits[0].id for hits in words.search_batch(matrix, 1, recall=1)] == list(map(str, range(50)))
     assert words.duplicates(0, recall=1) == [["3", "copy"]]
     assert len(words.inspect(id=3, k=2)["probe"]["neighbors"]) == 2
-    remote.delete_collection("client.words")
 
-    assert remote.projection_dimension(10_000, 0.1) == 7895
-    sparse, dense = remote.project(matrix, 64, seed=1), remote.project(matrix.toarray(), 64, seed=1)
+    assert either.projection_dimension(10_000, 0.1) == 7895
+    sparse, dense = either.project(matrix, 64, seed=1), either.project(matrix.toarray(), 64, seed=1)
     assert (sparse.vectors.shape, sparse.seed) == ((50, 64), 1)
     np.testing.assert_allclose(sparse.vectors, dense.vectors, atol=1e-5)
 
@@ -142,32 +110,36 @@ def test_a_large_upload_is_split_and_shows_progress(songs, rng, capsys):
     ("column", "value", "message"),
     [
         ("vectors", [np.nan] * 8, "NaN"),
-        ("vectors", [1e39] * 8, "infinity"),
-        ("vectors", [2e15] * 8, "past"),
+        ("vectors", [1e39] * 8, "overflow"),
+        ("vectors", [2e15] * 8, "overflow"),
         ("vectors", [1e-60] * 8, "zero"),
         ("ids", "", "id should"),
         ("ids", 1.5, "id should"),
         ("metadata", {"x": float("nan")}, "NaN"),
         ("metadata", {"x": "x" * 70_000}, "limit"),
         ("metadata", {"x": object()}, "object"),
+        ("metadata", {"x": "\ud800"}, "surrogate"),
+        ("metadata", {"x": 10**5000}, "read again"),
+        ("metadata", {"x": json.loads("[" * 200 + "]" * 200)}, "read again"),
         ("metadata", "text", "dict"),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_a_fault_late_in_a_split_upload_stores_nothing(server, create, monkeypatch, column, value, message):
-    monkeypatch.setattr(encoding, "REQUEST_BYTES", 500)
-    songs = Client(server.url).collection(create(8, "cosine").name)
+def test_a_fault_late_in_a_split_upload_stores_nothing(blocking, name, monkeypatch, column, value, message):
+    monkeypatch.setattr(inputs, "REQUEST_BYTES", 500)
+    songs = blocking.create_collection(name, 8)
     upload = {"ids": list(range(100)), "vectors": np.ones((100, 8)), "metadata": [None] * 100}
     upload[column][97] = value
-    with pytest.raises(InvalidInputError, match=f"position 97: .*{message}"):
+    with pytest.raises(InvalidInputError, match=rf"points\[97\] .*{message}"):
         songs.upsert(**upload)
     assert songs.count() == 0
 
 
-def test_exceptions_carry_the_servers_message(remote, songs):
+def test_exceptions_carry_the_servers_message(either, name, songs):
     with pytest.raises(ConflictError, match="already exists with"):
-        remote.create_collection("client.songs", 8, "l2", cube=Cube(dims=5))
+        either.create_collection(name, 8, "l2", cube=Cube(dims=5))
     with pytest.raises(NotFoundError, match="no collection named 'absent'"):
-        remote.collection("absent").count()
+        either.collection("absent").count()
     with pytest.raises(InvalidInputError, match="has 3 dimensions"):
         songs.search([1, 2, 3])
     with pytest.raises(InvalidInputError, match="fliter"):
@@ -184,12 +156,37 @@ def test_exceptions_carry_the_servers_message(remote, songs):
         (lambda songs: songs.upsert(["a", "b"], [[1, 2], [1]]), "one length"),
         (lambda songs: songs.upsert(["a"], np.ones((1, 8), complex)), "real numbers"),
         (lambda songs: songs.search(np.ones((2, 4))), "shape"),
+        (lambda songs: songs.upsert(["a"]), "ids, vectors"),
+        (lambda songs: songs.upsert(["a"], np.ones((1, 8)), {"n": 1}), "a dict for each point"),
+        (lambda songs: songs.patch(["a", "b"], {"n": 1}), "patch_many"),
+        (lambda songs: songs.search(), "either vector or id"),
         (lambda songs: songs.search("some text"), "real numbers"),
     ],
 )
-def test_mistakes_are_named(server, create, call, message):
+def test_mistakes_are_named(blocking, name, call, message):
     with pytest.raises(InvalidInputError, match=message):
-        call(Client(server.url).collection(create(8).name))
+        call(blocking.create_collection(name, 8, "l2"))
+
+
+def test_the_caller_keeps_its_arrays(blocking, name):
+    songs, vectors = blocking.create_collection(name, 2, "l2"), np.float32([[1, 2]])
+    songs.upsert(["a"], vectors)
+    songs.write([{"upsert": {"ids": ["b"], "vectors": vectors}}])
+    vectors[:] = 9
+    songs.get(["a"])[0].vector[:] = 7
+    assert [(hit.distance, hit.vector.tolist()) for hit in songs.search([1, 2], include=["vector"])] == [
+        (0, [1, 2])
+    ] * 2
+
+
+def test_a_closed_client_says_so(backend):
+    client = Client(**backend)
+    songs = client.collection("songs")
+    client.close()
+    client.close()
+    assert not client.is_ready()
+    with pytest.raises(UnavailableError, match="closed"):
+        songs.count()
 
 
 def test_the_key_and_the_url_come_from_the_environment(start_server, monkeypatch):

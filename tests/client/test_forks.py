@@ -1,11 +1,8 @@
-"""A client that a forked process inherits. Each program runs in a process of its own, free of the tests' threads."""
-
-import subprocess
-import sys
+"""A client that a forked process inherits."""
 
 import numpy as np
 import pytest
-from serving import PATIENCE, clean_environment
+from programs import run_program
 
 BLOCKING = """
 import multiprocessing, sys
@@ -62,11 +59,42 @@ async def parent():
 asyncio.run(parent())
 """
 
+EMBEDDED = """
+import gc, os, sys
+import numpy as np
+from nearcube import Client
+from nearcube.errors import NearcubeError
 
-def run_program(program, *arguments):
-    command = [sys.executable, "-c", program, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, env=clean_environment())
-    assert result.returncode == 0, result.stderr[-3000:]
+def refused(call, words):
+    try:
+        call()
+    except NearcubeError as error:
+        return words in str(error)
+
+def fill(client):
+    points = client.create_collection("points", 4, "l2")
+    points.upsert(range(9000), vectors)
+    points.wait_until_indexed(100)
+    assert [hits[0].id for hits in points.search_batch(vectors[:200], 1, recall=1)] == list(map(str, range(200)))
+    return points
+
+vectors = np.random.default_rng(0).normal(size=(9000, 4))
+client = Client(path=sys.argv[1])
+points = fill(client)
+if not os.fork():
+    assert refused(points.count, "is a fork") and refused(lambda: points.delete([1]), "is a fork")
+    client.close()
+    del client, points
+    gc.collect()
+    with Client(path=":memory:") as own:
+        fill(own)
+    sys.exit()
+assert os.wait()[1] == 0
+assert refused(lambda: Client(path=sys.argv[1]), "is using")
+assert points.delete([1]) == 1
+client.close()
+assert Client(path=sys.argv[1]).collection("points").count() == 8999
+"""
 
 
 @pytest.mark.parametrize("program", [BLOCKING, ASYNC], ids=["blocking", "async"])
@@ -74,3 +102,7 @@ def test_each_process_gets_its_own_answers(server, create, program):
     points = create(1)
     points.upsert(range(200), np.arange(200)[:, None])
     run_program(program, server.url, points.name)
+
+
+def test_an_embedded_database_stays_with_its_process(tmp_path):
+    run_program(EMBEDDED, tmp_path)

@@ -1,10 +1,8 @@
-"""Filters on a point's id, in search, listing and delete."""
+"""Filters on a point's id, in search, listing, patch and delete."""
 
 import numpy as np
 import pytest
 from oracle import passes
-
-from nearcube import Client
 
 DAY, MIDNIGHT = "2024-01-01", "2024-01-01T00:00:00Z"
 POINTS = {
@@ -49,12 +47,12 @@ def all_but(*ids):
     ],
     ids=lambda value: ascii(value) if isinstance(value, dict) else "",
 )
-def test_search_listing_and_delete_agree(server, create, conditions, expected):
-    assert {name for name, document in POINTS.items() if passes(name, document, conditions)} == expected
-    with Client(server.url) as client:
-        points = client.collection(create(1).name)
-        points.upsert(POINTS, np.ones((len(POINTS), 1)), POINTS.values())
-        assert {hit.id for hit in points.search([0], 100, filter=conditions)} == expected
-        assert {point.id for point in points.points(filter=conditions)} == expected
-        assert points.delete(filter=conditions) == len(expected)
-        assert {point.id for point in points.points()} == all_but(*expected)
+def test_search_listing_and_delete_agree(blocking, name, conditions, expected):
+    assert {point_id for point_id, document in POINTS.items() if passes(point_id, document, conditions)} == expected
+    points = blocking.create_collection(name, 1, "l2")
+    points.upsert(POINTS, np.ones((len(POINTS), 1)), POINTS.values())
+    assert {hit.id for hit in points.search([0], 100, filter=conditions)} == expected
+    assert {point.id for point in points.points(filter=conditions)} == expected
+    assert points.patch_many(filter=conditions, metadata={"seen": True}) == len(expected)
+    assert points.delete(filter=conditions) == len(expected)
+    assert {point.id for point in points.points()} == all_but(*expected)

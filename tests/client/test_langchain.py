@@ -1,24 +1,17 @@
-import uuid
-from contextlib import suppress
-
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
 from nearcube import AsyncClient, Client
-from nearcube.errors import ConflictError, InvalidInputError, NearcubeError, NotFoundError
+from nearcube.errors import ConflictError, InvalidInputError, NearcubeError
 from nearcube.integrations.langchain import NearcubeVectorStore
 
 
 @pytest.fixture
-def place(server):
+def place(blocking, name):
     """A collection's name and its client."""
-    name = f"c{uuid.uuid4().hex}"
-    with Client(server.url) as client:
-        yield {"collection": name, "client": client}
-        with suppress(NotFoundError):
-            client.delete_collection(name)
+    return {"collection": name, "client": blocking}
 
 
 class TestStandardSuite(VectorStoreIntegrationTests):
@@ -58,6 +51,16 @@ def test_retrievers_filter_and_diversify(place):
     assert texts_of(diverse.invoke("north")) == ["north", "north-west"]
     store.delete(filter={"n": {"$lt": 3}})
     assert texts_of(store.similarity_search("north")) == ["south"]
+
+
+def test_a_named_vector_holds_the_embeddings(place):
+    vectors = {"image": {"dim": 3}, "text": {"dim": 2, "metric": "l2"}}
+    place["client"].create_collection(place["collection"], vectors=vectors)
+    with pytest.raises(InvalidInputError, match="using should name"):
+        NearcubeVectorStore.from_texts(TEXTS, Compass(), **place)
+    store = NearcubeVectorStore.from_texts(TEXTS, Compass(), using="text", **place)
+    assert [score for _, score in store.similarity_search_with_relevance_scores("north", 2)] == pytest.approx([1, 0.96])
+    assert texts_of(store.max_marginal_relevance_search("north", 2, 3, 0.1)) == ["north", "north-west"]
 
 
 def test_nothing_is_lost_by_a_careless_call(place):

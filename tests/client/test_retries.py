@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from nearcube import Client
-from nearcube.client import encoding, wire
+from nearcube.client import inputs, wire
 from nearcube.errors import DiskFullError, InvalidInputError, NearcubeError, PartialWriteError, UnavailableError
 
-GOOD = {"hits": [], "deleted": 1, "metadata": {}, "dim": 2, "metric": "l2"}
+GOOD = {"hits": [], "upserted": 1, "patched": 1, "deleted": 1, "metadata": {}, "results": [{"deleted": 1}] * 2}
+GOOD |= {"vectors": {"": {"dim": 2, "metric": "l2", "sparse": False, "cube": {}}}}
 CODES = {422: "invalid_input", 500: "internal_error", 503: "unavailable", 507: "disk_full"}
 CODES |= {"wait": "unavailable", "partial_write": "partial_write"}
 
@@ -92,6 +93,9 @@ WRITES = {
     "patch": lambda client: client.collection("songs").patch("a", {"n": 1}),
     "delete": lambda client: client.collection("songs").delete(["a"]),
     "delete by filter": lambda client: client.collection("songs").delete(filter={"old": True}),
+    "patch many": lambda client: client.collection("songs").patch_many(["a"], {"n": 1}),
+    "patch by filter": lambda client: client.collection("songs").patch_many(filter={"n": 0}, metadata={"n": 1}),
+    "write": lambda client: client.collection("songs").write([{"delete": {"ids": ["a"]}}] * 2),
     "create": lambda client: client.create_collection("songs", 2),
     "drop": lambda client: client.delete_collection("songs"),
 }
@@ -116,7 +120,7 @@ def test_a_write_that_timed_out_may_have_been_applied(flaky):
 
 
 def test_a_broken_upload_says_how_far_it_got(flaky, monkeypatch):
-    monkeypatch.setattr(encoding, "REQUEST_BYTES", 33)
+    monkeypatch.setattr(inputs, "REQUEST_BYTES", 33)
     with pytest.raises(DiskFullError, match="The first 3 points were stored"):
         flaky.follow(200, 200, 507).upsert(range(9), np.ones((9, 2)))
 

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from nearcube import Client
 from nearcube.errors import InvalidInputError
 
 
@@ -31,9 +30,8 @@ class Rate(enum.Enum):
 
 
 @pytest.fixture
-def points(server, create):
-    with Client(server.url) as client:
-        yield client.collection(create(1).name)
+def points(blocking, name):
+    return blocking.create_collection(name, 1, "l2")
 
 
 def ids_of(points):

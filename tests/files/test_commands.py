@@ -1,6 +1,8 @@
 """import, export, search and list, against a real server."""
 
+import dataclasses
 import json
+import re
 import socket
 import sys
 import uuid
@@ -15,6 +17,7 @@ import pytest
 from serving import Remote, ok, run_nearcube
 from typer.testing import CliRunner
 
+from nearcube import Client
 from nearcube.cli import app
 from nearcube.files import records, source
 
@@ -38,8 +41,9 @@ class Shell:
     def __init__(self, server, folder):
         self.url, self.folder, self.songs = server.url, folder, Remote(server.client, f"c{uuid.uuid4().hex}")
 
-    def run(self, *arguments, status=0, **options):
-        result = CliRunner().invoke(app, [*map(str, arguments), "--url", self.url], catch_exceptions=False, **options)
+    def run(self, *arguments, status=0, path=None, **options):
+        place = ["--path", str(path)] if path else ["--url", self.url]
+        result = CliRunner().invoke(app, [*map(str, arguments), *place], catch_exceptions=False, **options)
         assert result.exit_code == status, result.output
         return result
 
@@ -123,7 +127,7 @@ def test_matrices(shell, monkeypatch):
         ("a.csv", 'x,"[1, two]"', "number 2 is 'two'"),
         ("a.csv", 'x,"[1, 2, 3]"', "3 dimensions, and should have 2"),
         ("a.csv", 'x,"[0, 0]"', "zero"),
-        ("a.csv", 'x,"[1e39, 0]"', "infinity"),
+        ("a.csv", 'x,"[1e39, 0]"', "overflow"),
         ("a.csv", "x,[1 ... 2]", "shortened"),
         ("a.csv", 'x,"[1,5, 2,5]"', "decimal"),
         ("a.csv", ',"[1, 2]"', "id is missing"),
@@ -271,7 +275,83 @@ def test_sparse_collections_make_the_round_trip(shell, create, suffix):
     shell.run("export", original.name, shell.folder / f"out.{suffix}")
     shell.load(f"out.{suffix}")
     assert shell.songs.list_all() == original.list_all()
-    assert "line 1: vector repeats" in shell.refusal("a.jsonl", '{"vector": {"indices": [1, 1], "values": [1, 2]}}')
+    assert "line 1: vector has the index 1 twice" in shell.refusal(
+        "a.jsonl", '{"vector": {"indices": [1, 1], "values": [1, 2]}}'
+    )
+
+
+NAMED = {
+    "title": {"dim": 2, "metric": "l2"},
+    "terms": {"sparse": True, "dim": 99, "metric": "dot"},
+    "unused": {"dim": 1},
+}
+TERMS = {"indices": [7, 98], "values": [0.1, -2.0]}
+SCHEMAS = {
+    "named": (NAMED, {"title": [None, [0.1, 2], None, [3, 4]], "terms": [None, TERMS, TERMS, None]}),
+    "one name": ({"title": {"dim": 1}}, {"title": [[1], [2], [3], [4]]}),
+    "unnamed beside named": ({"": {"dim": 2}, **NAMED}, {"": [[1, 2], None, None, None], "terms": [TERMS] * 4}),
+    "named like sparse": ({"indices": {"dim": 1}, "values": {"dim": 1}}, {"indices": [[1]] * 4, "values": [[2]] * 4}),
+    "unnamed with gaps": ({"": {"dim": 2}}, {"": [None, [1, 2], None, None]}),
+}
+
+
+def contents(client, name):
+    vectors = client.collection(name).describe()["vectors"]
+    points = [dataclasses.asdict(point) for point in client.collection(name).points()]
+    settings = {vector: shown | {"index": None} for vector, shown in vectors.items()}
+    return json.dumps([settings, points], default=np.ndarray.tolist, sort_keys=True)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv", "tsv"])
+@pytest.mark.parametrize("kind", SCHEMAS)
+def test_named_vectors_travel_from_a_folder_to_a_server(shell, suffix, kind):
+    (vectors, columns), folder, file = SCHEMAS[kind], shell.folder / "data", shell.folder / f"out.{suffix}"
+    with Client(path=folder) as client:
+        client.create_collection("original", vectors=vectors).upsert(range(4), columns, [{"n": n} for n in range(4)])
+        expected = contents(client, "original")
+    shell.run("export", "original", file, path=folder)
+    shell.load(file.name)
+    with Client(shell.url) as client:
+        assert contents(client, shell.songs.name) == expected
+
+
+def test_a_file_that_cannot_name_its_vectors_is_refused(shell):
+    lines = ['{"vectors": {"title": [1, 2]}}', json.dumps({"vectors": {"terms": TERMS}})]
+    assert shell.load("a.jsonl", "\n".join(lines))["count"] == shell.load("a.jsonl")["count"] == 2
+    assert [shell.songs.name, "2", "title 2, terms 4294967296"] in [
+        re.split("  +", line)[:3] for line in shell.run("list").stdout.splitlines()
+    ]
+    np.save(shell.folder / "a.npy", [[1, 2]])
+    assert "row 0: vector should be named as one of the collection's vectors" in shell.refusal("a.npy")
+    assert "line 1: vectors.body is not one of" in shell.refusal("a.jsonl", '{"vectors": {"body": [1, 2]}}')
+    assert "uses cosine for 'title', not dot" in shell.refusal("a.jsonl", lines[0], "--metric", "dot")
+    assert "should end in one of" in shell.run("export", shell.songs.name, shell.folder / "b.npy", status=3).stderr
+    assert shell.songs.count() == 2
+    hits = json.loads(shell.run("search", shell.songs.name, "--vector", "1 2", "--using", "title", "--json").stdout)
+    assert [hit["id"][:2] for hit in hits["hits"]] == ["0-"]
+
+
+def test_the_commands_need_no_server(shell, monkeypatch):
+    monkeypatch.setenv("NEARCUBE_URL", shell.url)
+    folder, file = shell.folder / "data", shell.folder / "a.csv"
+    file.write_text(CLEAN, encoding="utf-8")
+    assert "no data folder" in shell.run("list", path=folder, status=4).stderr
+    assert "holds 3 (3-d, cosine)" in shell.run("import", "songs", file, path=folder).stdout
+    found = shell.run("search", "songs", "--vector", "3 4 0", "-k", 1, "--json", path=folder)
+    assert json.loads(found.stdout)["hits"][0]["metadata"] == METADATA[2]
+    assert shell.run("list", path=folder).stdout.splitlines()[1].split() == ["songs", "3", "3", "cosine"]
+    shell.run("list", "--url", shell.url, path=folder, status=2)
+    with Client(path=folder):
+        assert "is using" in shell.run("list", path=folder, status=1).stderr
+
+
+def test_made_ids_never_change(shell):
+    """Or importing a file again after an upgrade would double its points."""
+    shell.load("a.csv", "x0,x1,n\n0.1,2,1\n3,4,\n")
+    assert [point["id"] for point in shell.songs.list_all()] == ["0-624f500aef0c", "1-1c1677ca8247"]
+    shell.songs.client.delete(shell.songs.path)
+    shell.load("a.jsonl", '{"vector": {"values": [1, 0.1], "indices": [9, 2]}}')
+    assert [point["id"] for point in shell.songs.list_all()] == ["0-5fecf788c968"]
 
 
 def test_search_and_list(shell):

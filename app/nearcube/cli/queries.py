@@ -10,22 +10,30 @@ from nearcube.cli.remote import (
     FilterOption,
     JsonOption,
     Name,
+    PathOption,
     UrlOption,
     connected,
     print_json,
     print_table,
     read_filter,
+    vectors_of,
 )
 from nearcube.settings import DEFAULT_RECALL
 
 
-def list_collections(url: UrlOption = None, as_json: JsonOption = False) -> None:
+def list_collections(url: UrlOption = None, path: PathOption = None, as_json: JsonOption = False) -> None:
     """List the collections."""
-    with connected(url, as_json) as client:
+    with connected(url, path, as_json) as client:
         found = client.list_collections()
     if as_json:
         return print_json({"collections": found})
-    rows = [[entry["name"], f"{entry['count']:,}", str(entry["dim"]), entry["metric"]] for entry in found]
+    rows = []
+    for entry in found:
+        vectors = vectors_of(entry)
+        dims = ", ".join(f"{name} {each['dim']}".lstrip() for name, each in vectors.items())
+        rows.append(
+            [entry["name"], f"{entry['count']:,}", dims, ", ".join(each["metric"] for each in vectors.values())]
+        )
     print_table(["NAME", "POINTS", "DIM", "METRIC"], rows)
 
 
@@ -39,7 +47,9 @@ def search(
     recall: Annotated[float, Option(help="The mean share of true neighbours; 1 is exact.")] = DEFAULT_RECALL,
     radius: Annotated[float | None, Option(help="Only hits at this distance or less.")] = None,
     filter: FilterOption = None,
+    using: Annotated[str | None, Option(help="Which named vector to search.")] = None,
     url: UrlOption = None,
+    path: PathOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find the nearest points."""
@@ -47,13 +57,13 @@ def search(
         raise BadParameter("give either --vector or --id")
     from nearcube.files.records import read_vector
 
-    with connected(url, as_json) as client:
+    with connected(url, path, as_json) as client:
         query = None
         if vector is not None:
             text = (sys.stdin.read() if vector == "-" else vector).strip()
             query = read_vector(text if text.startswith(("[", "(", "{")) else f"[{text}]")
         hits = client.collection(name).search(
-            query, k, id=point_id, recall=recall, radius=radius, filter=read_filter(filter)
+            query, k, id=point_id, recall=recall, radius=radius, filter=read_filter(filter), using=using
         )
     if as_json:
         return print_json(

@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from nearcube.cli.remote import FilterOption, JsonOption, Name, UrlOption, connected, print_json, read_filter
+from nearcube.cli.remote import (
+    FilterOption,
+    JsonOption,
+    Name,
+    PathOption,
+    UrlOption,
+    connected,
+    print_json,
+    read_filter,
+    vectors_of,
+)
 from nearcube.errors import InvalidInputError, NearcubeError
 from nearcube.settings import Metric
 
@@ -24,6 +34,7 @@ def import_points(
     decimal: Annotated[Literal[".", ","] | None, Option(help="A CSV file's decimal mark, if that is unclear.")] = None,
     encoding: Annotated[str, Option(help="A text file's encoding.", show_default="UTF-8")] = "utf-8-sig",
     url: UrlOption = None,
+    path: PathOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Store a file's points, creating the collection if need be. Running it again is harmless."""
@@ -31,9 +42,11 @@ def import_points(
     from nearcube.files.source import ReadOptions
 
     report, options = Report(), ReadOptions(id_column, vector_column, decimal, encoding)
-    with connected(url, as_json, vars(report)) as client:
+    with connected(url, path, as_json, vars(report), creates=True) as client:
         try:
             import_file(client, name, file, options, report, metric=metric, id_prefix=id_prefix)
+            if path is not None:  # No server will go on with the work.
+                client.collection(name).wait_until_indexed()
         except (NearcubeError, KeyboardInterrupt) as error:
             stored = f"The file's first {_points(report.stored)} stored" if report.stored else "Nothing is stored"
             rest = " for certain; more may be" if report.unsure else ", and the rest is not" if report.stored else ""
@@ -44,7 +57,10 @@ def import_points(
         return print_json(
             {"collection": name, "stored": report.stored, "made_ids": report.made_ids, "count": state["count"]}
         )
-    print(f"Imported {report.stored:,} points. {name} holds {state['count']:,} ({state['dim']}-d, {state['metric']}).")
+    shapes = "; ".join(
+        f"{vector} {each['dim']}-d, {each['metric']}".lstrip() for vector, each in vectors_of(state).items()
+    )
+    print(f"Imported {report.stored:,} points. {name} holds {state['count']:,} ({shapes}).")
     if report.made_ids and id_prefix is None:
         print("The file has no id column, so each id is its row's number, a dash, and a digest of the point.")
 
@@ -59,12 +75,13 @@ def export_points(
     filter: FilterOption = None,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
     url: UrlOption = None,
+    path: PathOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a collection to a file, from which import makes the same collection."""
     from nearcube.files.exporting import export_file
 
-    with connected(url, as_json) as client:
+    with connected(url, path, as_json) as client:
         if file.exists() and not force:
             raise InvalidInputError(f"{file} exists; give another name, or --force to replace it")
         written = export_file(client.collection(name), file, read_filter(filter))

@@ -1,7 +1,7 @@
-"""The Python client. Importing it loads no compiler."""
+"""The Python client. It loads no compiler, unless it opens an embedded database."""
 
+from nearcube.client.client import AsyncClient, Client
 from nearcube.client.collection import AsyncCollection, Collection
 from nearcube.client.results import Hit, Page, Point, Projection
-from nearcube.client.server import AsyncClient, Client
 
 __all__ = ["AsyncClient", "AsyncCollection", "Client", "Collection", "Hit", "Page", "Point", "Projection"]

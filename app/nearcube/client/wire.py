@@ -9,11 +9,11 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import httpx
-from pydantic_core import PydanticSerializationError, from_json
+from pydantic_core import from_json
 
 from nearcube import errors
+from nearcube.client.backend import closed
 from nearcube.client.calls import Pause, Steps
-from nearcube.client.encoding import vector_json
 from nearcube.settings import is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -24,15 +24,12 @@ FIRST_PAUSE = 0.2
 # httpcore copies what is left of a piece after every partial send.
 PIECE_BYTES = 256 << 10
 
+_BY_CODE = {kind.code: kind.error for kind in errors.ERROR_KINDS}
+# What HTTP itself refuses, in the server or in a proxy before it.
 _BY_STATUS: dict[int, type[errors.NearcubeError]] = {
-    401: errors.AccessError,
-    403: errors.AccessError,
-    404: errors.NotFoundError,
-    409: errors.ConflictError,
-    413: errors.InvalidInputError,
-    422: errors.InvalidInputError,
+    **dict.fromkeys((401, 403), errors.AccessError),
+    **dict.fromkeys((413, 414, 431), errors.InvalidInputError),
     **dict.fromkeys((408, 429, 502, 503, 504), errors.UnavailableError),
-    507: errors.DiskFullError,
 }
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
@@ -107,13 +104,15 @@ class Wire:
         self._pools = {os.getpid(): self._new_pool()}
 
     def call(
-        self, method: str, path: str, body: object = None, *, writes: bool = False, once: bool = False
+        self, method: str, path: str, body: bytes = b"", *, writes: bool = False, once: bool = False
     ) -> Steps[Any]:
         """The reply's JSON.
 
         A call that `writes` is sent again only if it certainly had no effect. Even an upsert could otherwise undo
         what another client wrote between its two copies.
         """
+        if self._pool().is_closed:
+            raise closed()
         exchange = _Exchange(self._pool(), self._request(method, path, body))
         failures, deadline = 0, time.monotonic() + self._timeout
         while True:
@@ -150,11 +149,10 @@ class Wire:
         process = os.getpid()
         return self._pools.get(process) or self._pools.setdefault(process, self._new_pool())
 
-    def _request(self, method: str, path: str, body: object) -> httpx.Request:
+    def _request(self, method: str, path: str, content: bytes) -> httpx.Request:
         try:
             url = self._locate(path)
-            content = body if isinstance(body, bytes) else b"" if body is None else vector_json(body)
-        except (httpx.InvalidURL, PydanticSerializationError) as error:
+        except httpx.InvalidURL as error:
             raise errors.InvalidInputError(f"the request cannot be sent: {error}") from None
         headers = [*self._headers, (b"content-length", b"%d" % len(content))]
         return httpx.Request(method, url, headers=headers, stream=_Pieces(content), extensions=self._extensions)
@@ -177,14 +175,13 @@ class Wire:
         status = outcome.status_code
         try:
             problem = from_json(outcome.content)["error"]
-            code, message = problem["code"], problem["message"]
+            code, message = str(problem["code"]), problem["message"]
         except (ValueError, KeyError, TypeError):
-            code, message = None, f"{self.url} answered {status} {outcome.reason_phrase}"
+            code, message = "", f"{self.url} answered {status} {outcome.reason_phrase}"
         if status == 404 and code != "not_found":
             hint = f"is {self.url} a Nearcube server's address, with no /v1 at its end?"
             return errors.NearcubeError(f"there is no route {outcome.request.url.path}; {hint}"), False
-        kind = errors.StorageError if code == "storage_failure" else _BY_STATUS.get(status, errors.NearcubeError)
-        error = kind(message)
+        error = (_BY_CODE.get(code) or _BY_STATUS.get(status, errors.NearcubeError))(message)
         if status >= 500 and "x-request-id" in outcome.headers:
             error.add_note(f"The request's id in the server's log is {outcome.headers['x-request-id']}.")
         return error, code == "unavailable" or status == 429

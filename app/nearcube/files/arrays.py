@@ -20,7 +20,7 @@ def _matrix_source(matrix: Any, read: Callable[[slice], NDArray[Any]]) -> Source
         raise InvalidInputError(f"it should hold numbers, one vector a row, and holds {matrix.dtype} {matrix.shape}")
     rows, stride = range(len(matrix)), batch_rows(matrix.shape[1])
     spans = (slice(start, start + stride) for start in rows[::stride])
-    return Source((Batch(rows[span], None, read(span), None) for span in spans), "row", len(rows))
+    return Source((Batch(rows[span], None, {"": read(span)}, None) for span in spans), "row", len(rows))
 
 
 def read_npy(path: Path, options: ReadOptions) -> Source:
@@ -62,7 +62,7 @@ def read_fvecs(path: Path, options: ReadOptions) -> Source:
     def batches() -> Iterator[Batch]:
         for start in range(0, total, batch_rows(dim)):
             rows = np.fromfile(path, layout, min(batch_rows(dim), total - start), offset=start * layout.itemsize)
-            batch = Batch(range(start, start + len(rows)), None, rows["vector"], None)
+            batch = Batch(range(start, start + len(rows)), None, {"": rows["vector"]}, None)
             for odd in np.flatnonzero(rows["dim"] != dim)[:1].tolist():
                 yield batch.head(odd)
                 raise RowError(start + odd, f"vector has {rows['dim'][odd]} dimensions, and should have {dim}")

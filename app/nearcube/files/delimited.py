@@ -22,7 +22,7 @@ from nearcube.files.records import (
     read_metadata,
     read_numbers,
     read_settings,
-    read_vector,
+    read_vectors,
 )
 from nearcube.files.source import SETTINGS_KEY, ReadOptions, RowError, Source
 from nearcube.files.text import MAX_LINE, lines_of
@@ -170,11 +170,12 @@ def read_delimited(path: Path, options: ReadOptions) -> Source:
         if point_id and settings_column is not None:
             point_id = point_id.removeprefix("'")  # Export puts this before what a spreadsheet would alter.
         if isinstance(layout.vector, int):
-            vector = read_vector(cells[layout.vector])
+            vectors = read_vectors(cells[layout.vector], table.header[layout.vector], settings)
         else:
             words = [cells[column] for column in numbered]
-            vector = np.array(read_numbers([word.replace(",", ".") for word in words] if mark == "," else words))
-        return Record(point_id, vector, read_metadata({name: value(cells[c]) for name, (c, value) in readers.items()}))
+            words = [word.replace(",", ".") for word in words] if mark == "," else words
+            vectors = {"": np.array(read_numbers(words))}
+        return Record(point_id, vectors, read_metadata({name: value(cells[c]) for name, (c, value) in readers.items()}))
 
     sized = ((line, sum(map(len, cells)), cells) for line, cells in body())
     return Source(gather(sized, read), "line", total, settings)

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from nearcube.errors import InvalidInputError
 from nearcube.files.layout import find_layout
-from nearcube.files.records import Record, content_of, gather, read_id, read_metadata, read_settings, read_vector
+from nearcube.files.records import Record, content_of, gather, read_id, read_metadata, read_settings, read_vectors
 from nearcube.files.source import SETTINGS_KEY, ReadOptions, RowError, Source
 from nearcube.files.text import lines_of
 
@@ -47,10 +47,13 @@ def read_jsonl(path: Path, options: ReadOptions) -> Source:
         if id_key is None and any(key.casefold() == "id" for key in row):
             raise InvalidInputError("it has an id, and the first line has none")
         point_id = None if id_key is None else read_id(row.get(id_key))
-        vector = read_vector(row.get(vector_keys) if isinstance(vector_keys, str) else list(map(row.get, vector_keys)))
+        if isinstance(vector_keys, str):
+            vectors = read_vectors(row.get(vector_keys), vector_keys, settings)
+        else:
+            vectors = read_vectors(list(map(row.get, vector_keys)), "", settings)
         for key in dropped:
             row.pop(key, None)
-        return Record(point_id, vector, read_metadata(row))
+        return Record(point_id, vectors, read_metadata(row))
 
     return Source(gather(chain([(number, size, first)], objects), read), "line", None, settings)
 

@@ -10,7 +10,7 @@ from nearcube.client.values import as_printed
 from nearcube.errors import InvalidInputError
 from nearcube.extras import needs_extra
 from nearcube.files.layout import Content, Layout, find_layout
-from nearcube.files.records import Record, content_of, gather, read_id, read_metadata, read_settings, read_vector
+from nearcube.files.records import Record, content_of, gather, read_id, read_metadata, read_settings, read_vectors
 from nearcube.files.source import SETTINGS_KEY, Batch, ReadOptions, Source, batch_rows
 
 with needs_extra("files", "pyarrow"):
@@ -37,7 +37,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Source:
         start = 0
         try:
             for table in file.iter_batches(stride, use_threads=False):
-                yield from _points(table, layout, range(start, start := start + len(table)))
+                yield from _points(table, layout, settings, range(start, start := start + len(table)))
         except pa.ArrowException as error:
             raise InvalidInputError(f"it is damaged from row {start:,} on ({error})") from None
 
@@ -100,20 +100,23 @@ def _matrix(table: Any, vector: int | list[int]) -> Any:
     return None if numbers is None or not len(numbers) else numbers.reshape(len(lists), -1)
 
 
-def _points(table: Any, layout: Layout, places: range) -> Iterator[Batch]:
+def _points(table: Any, layout: Layout, settings: dict[str, Any], places: range) -> Iterator[Batch]:
     ids = None if layout.id is None else _values(table.column(layout.id))
     columns = [_metadata_values(table.column(column)) for column in layout.metadata.values()]
     metadata = [read_metadata(dict(zip(layout.metadata, row, strict=True))) for row in zip(*columns, strict=True)]
     matrix = _matrix(table, layout.vector)
     if matrix is not None and set(map(type, ids or ())) <= {str, int}:
-        yield Batch(places, ids, matrix, metadata or None)
+        yield Batch(places, ids, {"": matrix}, metadata or None)
         return
     if isinstance(layout.vector, int):
-        vectors = _values(table.column(layout.vector))
+        name, vectors = table.schema.names[layout.vector], _values(table.column(layout.vector))
     else:
+        name = ""
         vectors = list(map(list, zip(*(_values(table.column(column)) for column in layout.vector), strict=True)))
 
     def read(row: int) -> Record:
-        return Record(ids and read_id(ids[row]), read_vector(vectors[row]), metadata[row] if metadata else {})
+        return Record(
+            ids and read_id(ids[row]), read_vectors(vectors[row], name, settings), metadata[row] if metadata else {}
+        )
 
     yield from gather(((place, 0, row) for row, place in enumerate(places)), read)

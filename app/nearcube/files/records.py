@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
@@ -13,13 +13,15 @@ import orjson
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from nearcube.client.encoding import Sparse, as_sparse
 from nearcube.client.values import plain
 from nearcube.errors import InvalidInputError
 from nearcube.files.layout import Content
-from nearcube.files.source import BATCH_BYTES, BATCH_ROWS, Batch, RowError
+from nearcube.files.source import BATCH_BYTES, BATCH_ROWS, NAMED_COLUMN, Batch, RowError
 
 Raw = TypeVar("Raw")
+Vector = NDArray[Any] | dict[str, Any]
+
+_SPARSE_PARTS = ("indices", "values")
 
 _LIST = re.compile(r'\s*(?:[\[({]\s*(?:[-+.\d]|nan|np\.)|\{\s*"(?:indices|values)")', re.IGNORECASE)
 _SCALAR_REPR = re.compile(r"np\.\w+\(([^()]*)\)")
@@ -29,7 +31,7 @@ _LOOSE_GAP = re.compile(r"\d,?\s+[-+\d]")
 
 class Record(NamedTuple):
     id: Any
-    vector: NDArray[Any] | Sparse
+    vectors: dict[str, Vector]
     metadata: dict[str, Any]
 
 
@@ -42,7 +44,7 @@ def content_of(value: Any) -> Content:
     if isinstance(value, list):
         return "list" if value and content_of(value[0]) == "number" else "other"
     if isinstance(value, dict):
-        return "list" if value.keys() == {"indices", "values"} else "other"
+        return "list" if value.keys() == set(_SPARSE_PARTS) else "other"
     return "number" if isinstance(value, int | float | Decimal) and not isinstance(value, bool) else "other"
 
 
@@ -55,11 +57,25 @@ def read_id(value: Any) -> Any:
     return str(value) if isinstance(value, UUID | Decimal) else value
 
 
-def read_vector(value: Any) -> NDArray[Any] | Sparse:
+def read_vectors(value: Any, column: str, settings: Mapping[str, Any]) -> dict[str, Vector]:
+    """A point's vectors by name, from their column. `settings` are those that the file states."""
+    if isinstance(value, str) and value.strip():
+        value = _parse_list(value.strip())
+    if value is None and settings:  # Only in an exported file is a gap meant as one.
+        return {}
+    is_object = isinstance(value, dict) and column.strip().casefold() == NAMED_COLUMN
+    if not is_object or (content_of(value) == "list" and "vectors" not in settings):
+        return {"": read_vector(value)}
+    return {name: read_vector(vector) for name, vector in value.items() if vector is not None}
+
+
+def read_vector(value: Any) -> Vector:
     if isinstance(value, str) and value.strip():
         value = _parse_list(value.strip())
     if isinstance(value, dict):
-        return as_sparse(value)
+        if content_of(value) != "list":
+            raise InvalidInputError('a sparse vector should be {"indices": [...], "values": [...]}')
+        return {part: value[part] for part in _SPARSE_PARTS}
     if not isinstance(value, list) or not value:
         raise InvalidInputError("the vector is missing" if not value else f"the vector is not a list: {value!r:.40}")
     if not set(map(type, value)) <= {int, float, Decimal}:
@@ -129,13 +145,15 @@ def gather(rows: Iterable[tuple[int, int, Raw]], read: Callable[[Raw], Record]) 
     """Batches from rows, each given with its place and its size in bytes. A change of shape starts a new batch."""
     places: list[int] = []
     records: list[Record] = []
-    held, shape = 0, None
+    held = 0
+    shapes: dict[str, Any] = {}
 
     def flush() -> Iterator[Batch]:
         if records:
             ids, vectors, metadata = map(list, zip(*records, strict=True))
-            matrix = vectors if isinstance(vectors[0], dict) else np.stack(vectors)
-            yield Batch(places.copy(), None if ids[0] is None else ids, matrix, metadata)
+            columns = {name: [each.get(name) for each in vectors] for name in shapes}
+            yield Batch(places.copy(), None if ids[0] is None else ids, columns, metadata)
+            shapes.clear()
             places.clear()
             records.clear()
 
@@ -145,10 +163,12 @@ def gather(rows: Iterable[tuple[int, int, Raw]], read: Callable[[Raw], Record]) 
                 record = read(row)
             except InvalidInputError as error:
                 raise RowError(place, str(error)) from None
-            previous, shape = shape, getattr(record.vector, "shape", None)
-            if shape != previous or len(records) >= BATCH_ROWS or held > BATCH_BYTES:
+            own = {name: getattr(vector, "shape", None) for name, vector in record.vectors.items()}
+            reshaped = any(shapes.get(name, shape) != shape for name, shape in own.items())
+            if reshaped or len(records) >= BATCH_ROWS or held > BATCH_BYTES:
                 yield from flush()
                 held = 0
+            shapes |= own
             places.append(place)
             records.append(record)
             held += size

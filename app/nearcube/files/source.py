@@ -1,17 +1,17 @@
 """What every reader gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nearcube.client.encoding import Matrix
 from nearcube.errors import InvalidInputError
 
 BATCH_ROWS = 5000
 BATCH_BYTES = 8 << 20
 # Where an exported file keeps its collection's settings.
 SETTINGS_KEY = "_nearcube"
-STATED_SETTINGS = ("dim", "metric", "cube", "sparse")
+# The column that holds an object of named vectors, as in the API.
+NAMED_COLUMN = "vectors"
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,14 @@ class Batch(NamedTuple):
 
     places: Sequence[int]
     ids: list[Any] | None
-    vectors: Matrix
+    # By name, a matrix or a list with a vector or None for each point.
+    vectors: Mapping[str, Any]
     metadata: list[dict[str, Any]] | None
 
     def head(self, count: int) -> "Batch":
         places, ids, vectors, metadata = self
-        return Batch(places[:count], ids and ids[:count], vectors[:count], metadata and metadata[:count])
+        firsts = {name: rows[:count] for name, rows in vectors.items()}
+        return Batch(places[:count], ids and ids[:count], firsts, metadata and metadata[:count])
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Source:
     # "line", counted from 1, or "row", counted from 0.
     unit: str
     total: int | None
-    # Those of the collection's settings that the file states.
+    # Those of the collection's settings that the file states. An exported file states them all.
     settings: dict[str, Any] = field(default_factory=dict)
 
 

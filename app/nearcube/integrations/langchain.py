@@ -2,12 +2,14 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
 from nearcube.client import Client, Hit, Point
-from nearcube.client.encoding import as_ids
+from nearcube.client.inputs import as_ids, as_list
+from nearcube.client.results import schema_of
 from nearcube.errors import InvalidInputError, NotFoundError
 from nearcube.extras import needs_extra
 from nearcube.settings import Metric
@@ -30,7 +32,7 @@ class NearcubeVectorStore(VectorStore):
     """Documents as the points of a collection, which the first write creates with `metric`, or else cosine.
 
     A document's text is kept in its point's metadata, under `text_key`. Searches take the client's options,
-    such as `filter` and `recall`.
+    such as `filter` and `recall`. In a collection with named vectors, `using` names the one for the embedding.
     """
 
     def __init__(
@@ -41,12 +43,13 @@ class NearcubeVectorStore(VectorStore):
         *,
         metric: Metric | None = None,
         text_key: str = "page_content",
+        using: str | None = None,
     ) -> None:
         if not isinstance(client, Client | None):
             raise InvalidInputError(f"client should be a nearcube.Client, not {type(client).__name__}")
         self._client = client or Client()
         self.collection = self._client.collection(collection)
-        self._embedding, self._metric, self._text_key = embedding, metric, text_key
+        self._embedding, self._metric, self._text_key, self._using = embedding, metric, text_key, using
 
     @property
     def embeddings(self) -> Embeddings:
@@ -95,17 +98,24 @@ class NearcubeVectorStore(VectorStore):
         vectors = self._embedding.embed_documents(texts)
         if len(vectors) != len(texts):
             raise InvalidInputError(f"the embedding gave {len(vectors)} vectors for {len(texts)} texts")
-        self._prepare(len(vectors[0]))
-        self.collection.upsert(names, vectors, documents)
+        self.collection.upsert(names, {self._prepare(len(vectors[0])): vectors}, documents)
         return names
 
-    def _prepare(self, dim: int) -> None:
-        try:
-            if self._metric in (self.collection.describe()["metric"], None):
-                return
-        except NotFoundError:
-            pass
-        self._client.create_collection(self.collection.name, dim, self._metric or "cosine")
+    def _vector(self) -> tuple[str, Metric]:
+        """The name and the metric of the vector that holds the embeddings."""
+        schema = schema_of(self.collection.describe())
+        name = schema.resolve(self._using)
+        return name, schema.vectors[name].metric
+
+    def _prepare(self, dim: int) -> str:
+        """Create the collection if need be, and name its vector. One with another metric is a conflict."""
+        with suppress(NotFoundError):
+            name, metric = self._vector()
+            if self._metric in (metric, None):
+                return name
+        name = self._using or ""
+        self._client.create_collection(self.collection.name, vectors={name: {"dim": dim, "metric": self._metric}})
+        return name
 
     def delete(self, ids: list[str] | None = None, **options: Any) -> bool:
         """Delete by `ids` or by `filter`. With neither, it refuses rather than deletes everything."""
@@ -136,17 +146,18 @@ class NearcubeVectorStore(VectorStore):
         self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
     ) -> list[Document]:
         hits = self._search(embedding, max(k, fetch_k), include=["metadata", "vector"], **options)
-        vectors: list[Any] = [hit.vector for hit in hits]
+        name = self._vector()[0] if hits and hits[0].vectors is not None else ""
+        vectors: list[Any] = [hit.vector if hit.vectors is None else hit.vectors[name] for hit in hits]
         chosen = maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)
         return [self._document(hits[position]) for position in chosen]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        metrics = _unless_missing(lambda: [self.collection.describe()["metric"]])
+        metrics = _unless_missing(lambda: [self._vector()[1]])
         similarity = _SIMILARITIES[metrics[0] if metrics else "cosine"]
         return lambda distance: min(max(similarity(distance), 0.0), 1.0)
 
     def _search(self, vector: list[float], k: int, **options: Any) -> list[Hit]:
-        return _unless_missing(lambda: self.collection.search(vector, k, **options))
+        return _unless_missing(lambda: self.collection.search(vector, k, using=self._using, **options))
 
     def _document(self, point: Point | Hit) -> Document:
         metadata = point.metadata or {}
@@ -161,10 +172,9 @@ class NearcubeVectorStore(VectorStore):
 
 
 def _listed(values: Iterable[Any], what: str, kind: Any) -> list[Any]:
-    """A string or a dict can be iterated over too, which would make a document of each letter or key."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise InvalidInputError(f"{what} should be a list, such as [{values!r:.50}]")
-    listed = list(values)
+    if isinstance(values, Mapping):
+        raise InvalidInputError(f"{what} should be a list, and not a dict")
+    listed = as_list(values, what)
     for position, value in enumerate(listed):
         if not isinstance(value, kind):
             raise InvalidInputError(f"{what}[{position}] cannot be of type {type(value).__name__}")

@@ -132,6 +132,8 @@ def _is_scipy(vectors: object) -> bool:
 
 def as_sparse(vectors: Any, dim: int | None = None) -> SparseVectors:
     """Check a SciPy sparse vector or matrix, a mapping with `indices` and `values`, or a list of those mappings."""
+    if isinstance(vectors, SparseVectors) and dim is not None and dim < vectors.dim == MAX_SPARSE_DIM:
+        return _narrowed(vectors, dim)
     if isinstance(vectors, SparseVectors) or _is_scipy(vectors):
         if dim not in (None, vectors.shape[-1]):
             raise InvalidVectorError(0, f"has {vectors.shape[-1]} features, and should have {dim}")
@@ -147,6 +149,14 @@ def as_sparse(vectors: Any, dim: int | None = None) -> SparseVectors:
     features, values = zip(*read, strict=True)
     ends = np.array([len(some) for some in features]).cumsum()
     return _pack(ends, np.concatenate(features), np.concatenate(values), dim or MAX_SPARSE_DIM, 2 - single)
+
+
+def _narrowed(vectors: SparseVectors, dim: int) -> SparseVectors:
+    """Vectors that were read before their dim was known."""
+    features = vectors.pairs.astype(np.uint32)
+    for place in np.flatnonzero((features >= dim) & (vectors.pairs != END))[:1].tolist():
+        raise _fault(int(vectors.starts.searchsorted(place, "right")) - 1, int(features[place]), 0, dim)
+    return SparseVectors(vectors.pairs, vectors.starts, dim, vectors.ndim)
 
 
 def _read_mapping(position: int, vector: Any) -> tuple[Longs, NDArray[Any]]:
