@@ -26,6 +26,25 @@ def hash_ids(ids: Sequence[bytes]) -> Hashes:
     return np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
 
 
+class WantedIds:
+    """One or more ids that are looked for in every segment."""
+
+    def __init__(self, ids: Sequence[bytes]) -> None:
+        self.hashes = np.sort(hash_ids(ids))
+        # A table of the hashes' last bits, which rules out most others at a glance.
+        self._seen = np.zeros(32 << min(len(ids).bit_length(), 18), np.bool_)
+        self._seen[self._slots(self.hashes)] = True
+
+    def among(self, hashes: Hashes) -> Positions:
+        places = self._seen[self._slots(hashes)].nonzero()[0]
+        likely = hashes[places]
+        found: Positions = places[self.hashes.take(self.hashes.searchsorted(likely), mode="clip") == likely]
+        return found
+
+    def _slots(self, hashes: Hashes) -> Positions:
+        return hashes.view(np.int64) & len(self._seen) - 1
+
+
 class IdColumn:
     """Ids in UTF-8, found by their hashes. An id is there once for each time that it was written."""
 
@@ -62,23 +81,21 @@ class IdColumn:
         self._hashes[start : start + len(ids)] = hash_ids(ids)
         _overwrite(self.texts, self.filters, start, ids)
 
-    def candidates(self, wanted: Hashes, count: int) -> Positions:
-        """The positions below `count` whose hash is among the sorted `wanted`, of which there is at least one."""
+    def candidates(self, wanted: WantedIds, count: int) -> Positions:
+        """Positions below `count`: all that hold a wanted id, and rarely others."""
         hashes, order = self._by_hash
-        if count - len(hashes) > _UNSORTED_IDS:
+        if count - len(hashes) > _UNSORTED_IDS + 8 * len(wanted.hashes):
             hashes, order = self._by_hash = _sorted(self._hashes[:count])
         found: Positions = order[:0]
         if len(hashes):
-            firsts = hashes.searchsorted(wanted)
-            if (met := hashes.take(firsts, mode="clip") == wanted).any():
+            firsts = hashes.searchsorted(wanted.hashes)
+            if (met := hashes.take(firsts, mode="clip") == wanted.hashes).any():
                 firsts = firsts[met]
-                sizes = hashes.searchsorted(wanted[met], "right") - firsts
+                sizes = hashes.searchsorted(wanted.hashes[met], "right") - firsts
                 found = order[(firsts + sizes - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())]
                 found = found[found < count]
-        if count > len(hashes):
-            latest = self._hashes[len(hashes) : count]
-            met = wanted.take(wanted.searchsorted(latest), mode="clip") == latest
-            found = np.concatenate([found, met.nonzero()[0] + len(hashes)])
+        if count > len(hashes) and len(latest := wanted.among(self._hashes[len(hashes) : count])):
+            found = np.concatenate([found, latest + len(hashes)])
         return found
 
     def after(self, point_id: bytes, count: int) -> Positions:

@@ -10,7 +10,7 @@ from nearcube.index.metadata.filtering import Mask, Test, conditions_of, evaluat
 from nearcube.index.subset import Selection
 from nearcube.model.filters import ID_KEY, Among, Exists, Filter
 from nearcube.model.queries import Checkpoint, carry_on
-from nearcube.shard.fields import Overlay, hash_ids
+from nearcube.shard.fields import Overlay, WantedIds
 from nearcube.shard.segment import SegmentReader
 
 FILTERS_KEPT = 32
@@ -107,7 +107,7 @@ def _id_test(reader: SegmentReader, fields: set[Field], checkpoint: Checkpoint) 
             return compare(condition)
         mask = np.full(reader.count, isinstance(condition, Exists))
         if isinstance(condition, Among) and (listed := _listed_ids(condition)):
-            positions = ids.candidates(np.sort(hash_ids(list(listed))), reader.count)
+            positions = ids.candidates(WantedIds(list(listed)), reader.count)
             mask[positions] = [point_id in listed for point_id in ids.texts.take(positions)]
         return mask
 

@@ -1,8 +1,8 @@
 """A shard at one moment. It pins vectors and metadata together, so whoever holds it needs no lock."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from nearcube.kernels.layout import MAX_SEGMENT
 from nearcube.model.points import Points
 from nearcube.model.queries import Include
 from nearcube.model.schema import Schema
-from nearcube.shard.fields import hash_ids
+from nearcube.shard.fields import WantedIds
 from nearcube.shard.segment import SegmentReader
+
+T = TypeVar("T")
 
 # A small collection's segments start at this size, so that thousands of them take little memory.
 _SMALLEST_SEGMENT = 16
@@ -60,7 +62,7 @@ class Snapshot:
     def find(self, ids: Sequence[str]) -> Rows:
         """The row of each id, or -1."""
         encoded = [point_id.encode(errors="surrogatepass") for point_id in ids]
-        wanted, found = np.sort(hash_ids(encoded)), dict[bytes, int]()
+        wanted, found = WantedIds(encoded), dict[bytes, int]()
         for reader in self.readers if encoded else ():
             column = reader.segment.ids
             if len(positions := column.candidates(wanted, reader.count)):
@@ -75,10 +77,16 @@ class Snapshot:
         if len(self.readers) == 1:
             return _read(self.readers[0], rows, include)
         owners = self._last_rows.searchsorted(rows)
-        if len(numbers := sorted(set(owners.tolist()))) == 1:
+        if len(numbers := sorted(set(order := owners.tolist()))) == 1:
             return _read(self.readers[numbers[0]], rows, include)
-        parts = [_read(self.readers[number], rows[owners == number], include) for number in numbers]
-        return Points.concatenate(parts).take(owners.argsort(kind="stable").argsort())
+        parts = {number: _read(self.readers[number], rows[owners == number], include) for number in numbers}
+        if include.vector:
+            return Points.concatenate(list(parts.values())).take(owners.argsort(kind="stable").argsort())
+        # The same, but quicker for a few hits.
+        ids = _interleaved({number: iter(part.ids) for number, part in parts.items()}, order)
+        if not include.metadata:
+            return Points(ids, None, None)
+        return Points(ids, _interleaved({n: iter(part.metadata or ()) for n, part in parts.items()}, order), None)
 
     def adding(self, count: int, points: Points) -> "Snapshot":
         """With `count` checked points in the next rows. Those of an `Index` have no ids."""
@@ -114,6 +122,10 @@ class Snapshot:
             for reader, start, end in zip(self.readers, [0, *ends], ends, strict=False)
         ]
         return Snapshot(self.indexes, readers, self.next_row)
+
+
+def _interleaved(runs: Mapping[int, Iterator[T]], order: list[int]) -> list[T]:
+    return [next(runs[number]) for number in order]
 
 
 def _read(reader: SegmentReader, rows: Rows, include: Include) -> Points:

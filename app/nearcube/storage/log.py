@@ -167,7 +167,8 @@ def transaction(connection: apsw.Connection, *, writes: bool) -> Iterator[Transa
     """Whatever is not committed in the block is rolled back."""
     connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
     try:
-        disk.check_format(connection.pragma("user_version"), Path(connection.filename).parent)
+        if not writes:  # A shard is always read first.
+            disk.check_format(connection.pragma("user_version"), Path(connection.filename).parent)
         yield Transaction(connection)
     finally:
         if connection.in_transaction:
