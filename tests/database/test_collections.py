@@ -48,6 +48,20 @@ def test_a_snapshot_keeps_its_vectors_and_metadata_through_writes_and_merges(dat
     assert nearest(collection, vectors[5], where={"tag": "y"}) == ["5"]
 
 
+def test_a_point_patched_in_the_middle_of_a_first_filtered_search_is_found(database):
+    def patch_and_commit():
+        while changes:
+            write(collection, changes.pop())
+
+    collection = database.get("plain")
+    write(collection, upserting("a", [[1, 1]], {"tag": "x"}))
+    changes = [*(upserting("b", [[n, n]]) for n in range(17)), patching("a", {"seen": True})]
+    query = Nearest(np.zeros(2, np.float32), Search(recall=1, filter=parse_filter({"tag": "x"})))
+    assert collection.read(query, patch_and_commit).points.metadata == [b'{"tag":"x"}']
+    assert not changes
+    assert collection.read(query).points.metadata == [b'{"tag":"x","seen":true}']
+
+
 def test_patches_never_rewrite_or_index_a_vector(database, tmp_path, rng, monkeypatch):
     def files(*kinds):
         return {path for kind in kinds for path in tmp_path.rglob(f"*.{kind}")}

@@ -178,7 +178,8 @@ def test_memory_and_disk_level_off_under_churn(start_server, tmp_path, rng):
         memory.append(process.memory_info().rss)
         disk.append(disk_use(tmp_path))
     # Keeping the last 25 rounds would take 128 MB for their vectors alone.
-    assert np.median(memory[-10:]) - np.median(memory[15:25]) < 50e6
+    # Memory rises between the times that it is trimmed, so the troughs are compared.
+    assert min(memory[-15:]) - min(memory[10:25]) < 50e6
     assert max(disk[25:]) - max(disk[:25]) < 20e6
     wait_until(lambda: disk_use(tmp_path) < 1e6, "the disk space to be given back")
 

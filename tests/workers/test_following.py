@@ -5,9 +5,10 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+from serving import wait_until
 
 from nearcube.database.local import LocalDatabase
-from nearcube.errors import NotFoundError
+from nearcube.errors import NotFoundError, UnavailableError
 from nearcube.model.filters import parse_filter
 from nearcube.model.operations import Delete, Patch, Upsert
 from nearcube.model.points import Points
@@ -151,3 +152,26 @@ def test_a_collection_deleted_elsewhere_is_not_found_even_if_its_name_returns(da
     databases[1].drop("songs")
     with pytest.raises(NotFoundError):
         databases[0].get("songs")
+
+
+def test_a_worker_that_cannot_catch_up_refuses_until_it_has(views, rng, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    upsert(views[0], range(5), rng.normal(size=(5, DIM)))
+    with monkeypatch.context() as patch:
+        patch.setattr("nearcube.index.column.Column.fill", fail)
+        for attempt in (lambda: nearest(views[1], np.zeros(DIM)), lambda: upsert(views[1], [9], np.ones((1, DIM)))):
+            with pytest.raises(UnavailableError):
+                attempt()
+    assert len(nearest(views[1], np.zeros(DIM))) == 5
+
+
+def test_the_merging_worker_opens_what_only_others_have_used(databases, rng):
+    merging, other = databases
+    upsert(view := other.get("songs"), range(2000), rng.normal(size=(2000, DIM)))
+    assert merging.summaries()["songs"].count == 2000
+    assert merging.get_if_open("songs") is None
+    merging._follower.follow()
+    wait_until(lambda: not view.read(Describe()).indexing, "the merge")
+    assert view.read(Describe()).index.unfiled == 0

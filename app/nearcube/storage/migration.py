@@ -16,7 +16,7 @@ from nearcube.errors import DamagedError
 from nearcube.model import metadata as documents
 from nearcube.model.points import Points, VectorColumn
 from nearcube.model.schema import Schema
-from nearcube.model.vectors import from_bytes
+from nearcube.model.vectors import SparseVectors, as_sparse, from_bytes, split_pairs
 from nearcube.storage import disk
 from nearcube.storage.connections import connect
 from nearcube.storage.folder import mark_current
@@ -91,8 +91,11 @@ def _pieces(connection: apsw.Connection, schema: Schema) -> Iterator[Points]:
 def _as_points(piece: list[tuple[str, bytes, bytes]], schema: Schema) -> Points:
     ids, metadata, vectors = zip(*piece, strict=True)
     documents.decode_all(metadata)
-    column = VectorColumn(from_bytes(b"".join(vectors), schema.vectors[""].dim, schema.vectors[""].sparse))
-    return Points(list(ids), list(metadata), {"": column}).checked(schema)
+    values = from_bytes(b"".join(vectors), schema.vectors[""].dim, schema.vectors[""].sparse)
+    if isinstance(values, SparseVectors):  # Pairs are otherwise trusted.
+        parts = map(split_pairs, values)
+        values = as_sparse([{"indices": features, "values": numbers} for features, numbers in parts], values.dim)
+    return Points(list(ids), list(metadata), {"": VectorColumn(values)}).checked(schema)
 
 
 def _remove(database: Path) -> None:
