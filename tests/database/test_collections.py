@@ -103,6 +103,21 @@ def test_a_write_too_large_for_one_entry_of_the_log_survives_a_restart(tmp_path,
         assert (contents(database.get("c")), len(before), database.get("c").marker) == (before, 98, "seventh")
 
 
+def test_no_segment_passes_the_limit_on_its_size(tmp_path, monkeypatch, rng):
+    for module in ("snapshot", "merging"):
+        monkeypatch.setattr(f"nearcube.shard.{module}.MAX_SEGMENT", 300)
+    vectors = rng.normal(size=(1000, 2))
+    with opened(tmp_path) as database:
+        database.create("c", PLAIN)
+        write(database.get("c"), upserting(range(1000), vectors, [{"n": n} for n in range(1000)]))
+        before = contents(database.get("c"))
+        database.get("c").optimize()
+    with opened(tmp_path) as database:
+        assert [reader.count for reader in database.get("c").snapshot().readers] == [300, 300, 300, 100]
+        assert contents(database.get("c")) == before
+        assert [nearest(database.get("c"), vectors[n], 1) for n in (0, 650, 999)] == [["0"], ["650"], ["999"]]
+
+
 @pytest.mark.parametrize("dim", [384, 1024])
 def test_each_vector_is_on_disk_once(tmp_path, rng, dim):
     vectors = rng.standard_normal((8000, dim), np.float32)

@@ -98,14 +98,15 @@ class Schema:
 
     def check_same(self, collection: str, wanted: "Schema") -> None:
         """Raise `ConflictError`, naming the differences, unless the schemas are equal."""
-        if self.vectors.keys() != wanted.vectors.keys():
+        has, wants = self.to_dict()["vectors"], wanted.to_dict()["vectors"]
+        if has.keys() != wants.keys():
             differences = [f"the vectors {self.names}, not {wanted.names}"]
         else:
             differences = [
-                f"{key} {value}{f' for {name!r}' if name else ''}, not {wants}"
-                for name, vector in self.vectors.items()
-                for key, value in asdict(vector).items()
-                if value != (wants := asdict(wanted.vectors[name]))[key]
+                f"{key} {value}{f' for {name!r}' if name else ''}, not {wants[name][key]}"
+                for name in has
+                for key, value in has[name].items()
+                if value != wants[name][key]
             ]
         if differences:
             raise ConflictError(f"collection {collection!r} already exists with {' and '.join(differences)}")

@@ -195,7 +195,7 @@ class DurableShard(Shard):
             except Exception:
                 self._remove_leftovers()
                 raise
-            if all(reader.segment.sealed for reader in self.snapshot.readers):
+            if merged and all(reader.segment.sealed for reader in self.snapshot.readers):
                 self._connections.retire(self._home / LOG_FILE)  # A bulk load leaves it with much free space.
 
     def _remove_leftovers(self) -> None:

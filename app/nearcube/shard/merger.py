@@ -1,6 +1,7 @@
 """The thread that merges a shard's segments. It lives only while there is work, so an idle shard can be freed."""
 
 import logging
+import math
 import threading
 import time
 from typing import Protocol
@@ -82,12 +83,16 @@ class Merger:
     def _await_turn(self, shard: Merged, busy_until: float) -> bool:
         with self._changed:
             while not self._closed and next_merge(shard.snapshot, quiet=True):
-                start = self._quiet_at
-                if next_merge(shard.snapshot, quiet=False):
-                    start = min(start, busy_until)
+                start = min(self._quiet_at, _busy_start(shard.snapshot, busy_until))
                 if (wait := max(start, self._retry_at) - time.monotonic()) <= 0:
                     return True
                 self._changed.wait(wait)
             self.running = False
             self._changed.notify_all()
             return False
+
+
+def _busy_start(snapshot: Snapshot, busy_until: float) -> float:
+    """When to merge even if writes keep coming."""
+    merge = next_merge(snapshot, quiet=False)
+    return math.inf if merge is None else 0.0 if merge.is_mostly_dead else busy_until

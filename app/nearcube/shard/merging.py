@@ -22,6 +22,11 @@ class Merge(NamedTuple):
     # Whether only the overlay of its one source is folded in, which leaves the vectors and their index as they are.
     folds: bool = False
 
+    @property
+    def is_mostly_dead(self) -> bool:
+        """Whether it frees much for little work."""
+        return sum(source.dead - 4 * source.live for source in self.sources) > 0
+
 
 def next_merge(snapshot: Snapshot, quiet: bool) -> Merge | None:
     """What to rebuild next. While writes keep coming it settles for more segments."""

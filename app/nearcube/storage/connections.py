@@ -52,7 +52,7 @@ class Connections:
         try:
             yield connection
         finally:
-            if idle or writes:
+            if (idle or writes) and not connection.in_transaction:  # Even a rollback can fail.
                 self._keep(path, connection)
             else:
                 connection.close(force=True)
