@@ -5,11 +5,13 @@ import dataclasses
 import json
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from programs import run_program
+from serving import PATIENCE
 
 from nearcube import AsyncClient, Client
 from nearcube.errors import InvalidInputError, NearcubeError, StorageError
@@ -192,6 +194,27 @@ async def test_the_event_loop_turns_between_searches():
         await songs.upsert(["a"], [[1]])
         await asyncio.gather(search("one"), search("other"))
     assert order[:20] != [order[0]] * 20
+
+
+async def test_a_cancelled_read_stops(monkeypatch):
+    def endless(snapshot, query, checkpoint):
+        began.set()
+        try:
+            while not over.wait(0.001):
+                checkpoint()
+        finally:
+            ended.set()
+
+    began, ended, over = (threading.Event() for _ in range(3))
+    async with AsyncClient(path=":memory:") as client:
+        songs = await client.create_collection("songs", 1)
+        monkeypatch.setattr("nearcube.database.collection.run_query", endless)
+        task = asyncio.create_task(songs.duplicates(0.1))
+        await asyncio.to_thread(began.wait, PATIENCE)
+        task.cancel()
+        stopped = await asyncio.to_thread(ended.wait, 30)
+        over.set()
+    assert stopped
 
 
 def test_a_first_use_that_compiles_says_so(tmp_path):

@@ -17,7 +17,7 @@ from nearcube.model import queries
 from nearcube.model.filters import parse_filter
 from nearcube.model.ids import as_id, check_name, read_cursor
 from nearcube.model.limits import MAX_BATCH, MAX_INSPECTED_POINTS
-from nearcube.model.operations import Delete, Patch, Upsert, check_operations
+from nearcube.model.operations import Delete, DeleteMatching, Patch, PatchMatching, Upsert, check_operations
 from nearcube.model.points import Points
 from nearcube.model.queries import Include, Search
 from nearcube.model.vectors import Vectors
@@ -57,33 +57,30 @@ class _Calls:
     def _write_in_pieces(self, write: Write, progress: bool | None = None) -> Steps[int]:
         """One operation, of any size. Each piece is judged alone, which for a later one would be too late."""
         whole = write.operation
-        if isinstance(whole, Upsert | Patch):
-            spans = inputs.split_points(whole.points)
-        elif isinstance(whole, Delete):
-            spans = list(inputs.split(inputs.lengths(whole.ids)))
-        else:
+        if isinstance(whole, PatchMatching | DeleteMatching):
             return (yield from self._backend.write(self.name, [write]))[0]
-        # Taking a piece copies its vectors, so that an embedded database never holds the caller's own array.
-        places = [range(span.start, span.stop) for span in spans] or [range(0)]
-        if len(places) == 1 and not progress:
-            return (yield from self._backend.write(self.name, [Write(whole.take(places[0]))]))[0]
-        if len(places) > 1 and not isinstance(whole, Delete):
+        spans = (
+            inputs.split(inputs.lengths(whole.ids)) if isinstance(whole, Delete) else inputs.split_points(whole.points)
+        )
+        if len(spans) < 2 and not (spans and progress):
+            return (yield from self._backend.write(self.name, [write]))[0]
+        if len(spans) > 1 and not isinstance(whole, Delete):
             schema = schema_of((yield from self._describe()))
-            for piece in places:
+            for span in spans:
                 try:
-                    check_operations(schema, [whole.take(piece)])
+                    check_operations(schema, [writes.piece_of(whole, span).operation])
                 except InvalidPointError as error:
-                    raise InvalidPointError(piece[error.position], error.point_id, error.problem) from None
+                    raise InvalidPointError(span.start + error.position, error.point_id, error.problem) from None
         count = 0
         with progress_bar(len(whole.ids), show=progress) as bar:
-            for piece in places:
+            for span in spans:
                 try:
-                    count += (yield from self._backend.write(self.name, [Write(whole.take(piece))]))[0]
+                    count += (yield from self._backend.write(self.name, [writes.piece_of(whole, span)]))[0]
                 except NearcubeError as error:
                     done = {Upsert: "stored", Patch: "patched", Delete: "deleted"}[type(whole)]
-                    error.add_note(f"The first {piece.start:,} points were {done}.")
+                    error.add_note(f"The first {span.start:,} points were {done}.")
                     raise
-                bar.update(len(piece))
+                bar.update(span.stop - span.start)
         return count
 
     @operation
@@ -163,11 +160,7 @@ class _Calls:
 
         Each is like `{"delete": {"filter": ...}}`, with the keywords of `upsert`, `patch_many` or `delete`.
         """
-        own = [
-            Write(each.take(range(len(each.ids))) if isinstance(each, Upsert | Patch) else each, filter)
-            for each, filter in writes.compound(operations)
-        ]
-        return self._backend.write(self.name, own)
+        return self._backend.write(self.name, writes.compound(operations))
 
     @operation
     def get(self, ids: Ids, *, include: Parts = EVERYTHING) -> Steps[list[Point]]:
@@ -207,7 +200,7 @@ class _Calls:
         matrix, given = _queries(vectors), _given({"k": k, **options})
         search = Search.parse(given)
         hits = PAGE if search.include.vector else HITS_PER_REQUEST
-        spans = list(inputs.split(inputs.json_sizes(matrix), min(max(hits // search.k, 1), MAX_BATCH)))
+        spans = inputs.split(inputs.json_sizes(matrix), min(max(hits // search.k, 1), MAX_BATCH))
         if len(spans) > 1:  # So that a bad one is named by its place among them all.
             schema = schema_of((yield from self._describe()))
             matrix = queries.check_query_vectors(matrix, schema.vectors[schema.resolve(search.using)], k=0)

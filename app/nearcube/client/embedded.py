@@ -25,7 +25,7 @@ from nearcube.errors import InvalidInputError, NearcubeError
 from nearcube.model import metadata as documents
 from nearcube.model import queries, results
 from nearcube.model.ids import no_such_point, write_cursor
-from nearcube.model.operations import Patch
+from nearcube.model.operations import Operation, Patch, Upsert
 from nearcube.model.points import Points
 from nearcube.model.queries import Checkpoint, carry_on
 from nearcube.model.schema import Schema
@@ -107,8 +107,8 @@ class Embedded:
         return listed
 
     def write(self, name: str, writes: Sequence[Write]) -> Steps[list[int]]:
-        operations = [write.operation for write in writes]
-        outcomes = yield from self._call(lambda database: database.get(name).write(operations).result())
+        operations = (_with_own_vectors(write.operation) for write in writes)
+        outcomes = yield from self._call(lambda database: database.get(name).write(list(operations)).result())
         return [outcome.points for outcome in outcomes]
 
     def patch_one(self, name: str, patch: Patch) -> Steps[Metadata]:
@@ -149,6 +149,11 @@ class Embedded:
         # A forked child leaves the files and the lock as they are, since its parent is using them.
         if os.getpid() == self._process and self._unclosed.detach():
             yield _Work(lambda _: self._database.close())
+
+
+def _with_own_vectors(operation: Operation) -> Operation:
+    """The database may keep what it is given, and the caller may go on to change its arrays."""
+    return operation.take(range(len(operation.ids))) if isinstance(operation, Upsert | Patch) else operation
 
 
 def _close_abandoned() -> None:

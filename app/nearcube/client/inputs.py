@@ -1,6 +1,6 @@
 """Turns the caller's ids, arrays and metadata into the model's points. The model checks them against a schema."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
@@ -179,12 +179,24 @@ def split_points(points: Points) -> list[slice]:
     sizes += lengths(points.ids)
     if points.metadata is not None:
         sizes += lengths(points.metadata)
-    return list(split(sizes))
+    return split(sizes)
 
 
-def split(sizes: NDArray[np.int64], most: int = MAX_BATCH) -> Iterator[slice]:
+def part_of(points: Points, span: slice) -> Points:
+    """Unlike `Points.part`, this takes a view of a matrix, and no copy."""
+    ids, metadata, vectors = points
+    columns = {
+        name: VectorColumn(column.values[span]) if column.present is None else column.take(range(len(ids))[span])
+        for name, column in (vectors or {}).items()
+    }
+    return Points(ids[span], metadata and metadata[span], columns)
+
+
+def split(sizes: NDArray[np.int64], most: int = MAX_BATCH) -> list[slice]:
     """Runs of up to `most` rows, each of which makes a request of about `REQUEST_BYTES` at most."""
     ends, start = np.concatenate([[0], sizes.cumsum()]), 0
+    spans = []
     while start < len(sizes):
         fitting = int(ends.searchsorted(ends[start] + REQUEST_BYTES, "right")) - 1
-        yield slice(start, start := min(max(fitting, start + 1), start + most))
+        spans.append(slice(start, start := min(max(fitting, start + 1), start + most)))
+    return spans

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from nearcube.errors import InvalidInputError
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
+_LISTS = (list, tuple, Set, deque, Iterator)
 # Python refuses to print a longer integer, and takes minutes to make a much longer one.
 _MOST_DIGITS = 4300
 
@@ -36,12 +37,12 @@ def as_printed(number: np.floating[Any]) -> float:
 def _plain(value: Any) -> Any:
     if type(value) in _PLAIN:
         return value
-    if isinstance(value, dict | Mapping):
+    if type(value) is dict or (type(value) is not list and isinstance(value, Mapping)):
         return {
             key if type(key) is str else _key(key): inner if type(inner) in _PLAIN else _plain(inner)
             for key, inner in value.items()
         }
-    if isinstance(value, list | tuple | Set | deque | Iterator):
+    if isinstance(value, _LISTS):
         return [inner if type(inner) in _PLAIN else _plain(inner) for inner in value]
     if isinstance(value, np.ndarray | np.generic):
         return _from_numpy(value)

@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 from nearcube.client.backend import Write
-from nearcube.client.inputs import as_ids, as_list, as_points, metadata_json
+from nearcube.client.inputs import as_ids, as_list, as_points, metadata_json, part_of
 from nearcube.client.values import plain
 from nearcube.errors import InvalidInputError
 from nearcube.model.filters import parse_filter
@@ -61,6 +61,15 @@ def delete(ids: Any = None, filter: Any = None) -> Write:
         return Write(Delete(as_ids(ids)))
     tree = parse_filter(document := plain(filter, "filter"))
     return Write(Delete([])) if tree is None else Write(DeleteMatching(tree), document)
+
+
+def piece_of(operation: Upsert | Patch | Delete, span: slice) -> Write:
+    if isinstance(operation, Delete):
+        return Write(Delete(operation.ids[span]))
+    points = part_of(operation.points, span)
+    if isinstance(operation, Upsert):
+        return Write(Upsert(points))
+    return Write(Patch(points, operation.dropped and operation.dropped[span]))
 
 
 _BUILDERS: dict[str, Callable[..., Write]] = {"upsert": upsert, "patch": patch, "delete": delete}

@@ -147,7 +147,7 @@ def _pieces(source: Source, target: _Target, id_prefix: str | None, report: Repo
                 points = points._replace(ids=_made_ids(batch, points))
             target.create()
             report.made_ids, first_row = batch.ids is None, rows.stop
-            yield from (points.part(span.start, span.stop) for span in inputs.split_points(points))
+            yield from (inputs.part_of(points, span) for span in inputs.split_points(points))
             break
         if fault is not None:
             raise fault
