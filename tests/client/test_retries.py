@@ -13,7 +13,7 @@ from nearcube import Client
 from nearcube.client import inputs, wire
 from nearcube.errors import DiskFullError, InvalidInputError, NearcubeError, PartialWriteError, UnavailableError
 
-GOOD = {"hits": [], "upserted": 1, "patched": 1, "deleted": 1, "metadata": {}, "results": [{"deleted": 1}] * 2}
+GOOD = {"hits": [], "upserted": 1, "patched": 1, "deleted": 1, "metadata": {}, "results": [{"deleted": 1}]}
 GOOD |= {"vectors": {"": {"dim": 2, "metric": "l2", "sparse": False, "cube": {}}}}
 CODES = {422: "invalid_input", 500: "internal_error", 503: "unavailable", 507: "disk_full"}
 CODES |= {"wait": "unavailable", "partial_write": "partial_write"}
@@ -95,7 +95,7 @@ WRITES = {
     "delete by filter": lambda client: client.collection("songs").delete(filter={"old": True}),
     "patch many": lambda client: client.collection("songs").patch_many(["a"], {"n": 1}),
     "patch by filter": lambda client: client.collection("songs").patch_many(filter={"n": 0}, metadata={"n": 1}),
-    "write": lambda client: client.collection("songs").write([{"delete": {"ids": ["a"]}}] * 2),
+    "write": lambda client: client.collection("songs").write([{"delete": {"ids": ["a"]}}]),
     "create": lambda client: client.create_collection("songs", 2),
     "drop": lambda client: client.delete_collection("songs"),
 }
@@ -111,6 +111,12 @@ def test_a_write_is_repeated_only_if_it_had_no_effect(flaky, write):
         with pytest.raises(PartialWriteError, match="may have been applied"):
             WRITES[write](flaky.connect())
         assert flaky.script == [200]
+
+
+def test_one_operation_is_still_a_compound_write(flaky):
+    """Only that route is atomic across shards."""
+    assert flaky.follow(200).write([{"delete": {"ids": ["a"]}}]) == [1]
+    assert flaky.bodies == [b'{"operations":[{"delete":{"ids":["a"]}}]}']
 
 
 def test_a_write_that_timed_out_may_have_been_applied(flaky):

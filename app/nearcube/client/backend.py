@@ -28,8 +28,11 @@ class Backend(Protocol):
 
     def summaries(self) -> Steps[list[Summary]]: ...
 
+    def apply(self, name: str, write: Write) -> Steps[int]:
+        """Apply one operation, and count its points. On a cluster, each shard applies its own share."""
+
     def write(self, name: str, writes: Sequence[Write]) -> Steps[list[int]]:
-        """Apply all or none, and count the points of each."""
+        """Apply all or none, on a cluster too, and count the points of each."""
 
     def patch_one(self, name: str, patch: Patch) -> Steps[Metadata]:
         """Apply a patch of one point's metadata, and return all of that."""

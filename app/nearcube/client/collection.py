@@ -58,12 +58,12 @@ class _Calls:
         """One operation, of any size. Each piece is judged alone, which for a later one would be too late."""
         whole = write.operation
         if isinstance(whole, PatchMatching | DeleteMatching):
-            return (yield from self._backend.write(self.name, [write]))[0]
+            return (yield from self._backend.apply(self.name, write))
         spans = (
             inputs.split(inputs.lengths(whole.ids)) if isinstance(whole, Delete) else inputs.split_points(whole.points)
         )
         if len(spans) < 2 and not (spans and progress):
-            return (yield from self._backend.write(self.name, [write]))[0]
+            return (yield from self._backend.apply(self.name, write))
         if len(spans) > 1 and not isinstance(whole, Delete):
             schema = schema_of((yield from self._describe()))
             for span in spans:
@@ -75,7 +75,7 @@ class _Calls:
         with progress_bar(len(whole.ids), show=progress) as bar:
             for span in spans:
                 try:
-                    count += (yield from self._backend.write(self.name, [writes.piece_of(whole, span)]))[0]
+                    count += yield from self._backend.apply(self.name, writes.piece_of(whole, span))
                 except NearcubeError as error:
                     done = {Upsert: "stored", Patch: "patched", Delete: "deleted"}[type(whole)]
                     error.add_note(f"The first {span.start:,} points were {done}.")
@@ -123,7 +123,7 @@ class _Calls:
     @operation
     def upsert_checked(self, points: Points) -> Steps[None]:
         """Store one piece of an import, which has split and checked its points itself."""
-        yield from self._backend.write(self.name, [Write(Upsert(points))])
+        yield from self._backend.apply(self.name, Write(Upsert(points)))
 
     @operation
     def patch(self, id: Id, metadata: Mapping[str, Any]) -> Steps[Metadata]:

@@ -106,6 +106,9 @@ class Embedded:
         listed: list[Any] = yield from self._call(listing)
         return listed
 
+    def apply(self, name: str, write: Write) -> Steps[int]:
+        return (yield from self.write(name, [write]))[0]
+
     def write(self, name: str, writes: Sequence[Write]) -> Steps[list[int]]:
         operations = (_with_own_vectors(write.operation) for write in writes)
         outcomes = yield from self._call(lambda database: database.get(name).write(list(operations)).result())

@@ -40,16 +40,16 @@ class Remote:
         found: list[Summary] = (yield from self._wire.call("GET", COLLECTIONS))["collections"]
         return found
 
+    def apply(self, name: str, write: Write) -> Steps[int]:
+        kind, body = encode_write(write)
+        action, counted = _WRITES[kind]
+        count: int = (yield from self._wire.call("POST", f"{COLLECTIONS}/{name}/{action}", body, writes=True))[counted]
+        return count
+
     def write(self, name: str, writes: Sequence[Write]) -> Steps[list[int]]:
         encoded = list(map(encode_write, writes))
-        if len(encoded) == 1:
-            [(kind, body)] = encoded
-            replies = [
-                (yield from self._wire.call("POST", f"{COLLECTIONS}/{name}/{_WRITES[kind][0]}", body, writes=True))
-            ]
-        else:
-            body = b'{"operations":[%b]}' % b",".join(b'{"%b":%b}' % (kind.encode(), each) for kind, each in encoded)
-            replies = (yield from self._wire.call("POST", f"{COLLECTIONS}/{name}/write", body, writes=True))["results"]
+        body = b'{"operations":[%b]}' % b",".join(b'{"%b":%b}' % (kind.encode(), each) for kind, each in encoded)
+        replies = (yield from self._wire.call("POST", f"{COLLECTIONS}/{name}/write", body, writes=True))["results"]
         return [reply[_WRITES[kind][1]] for (kind, _), reply in zip(encoded, replies, strict=True)]
 
     def patch_one(self, name: str, patch: Patch) -> Steps[Metadata]:
