@@ -106,6 +106,7 @@ def test_a_write_too_large_for_one_entry_of_the_log_survives_a_restart(tmp_path,
 def test_no_segment_passes_the_limit_on_its_size(tmp_path, monkeypatch, rng):
     for module in ("snapshot", "merging"):
         monkeypatch.setattr(f"nearcube.shard.{module}.MAX_SEGMENT", 300)
+    monkeypatch.setattr("nearcube.shard.snapshot.tail_capacity", lambda space: 100)
     vectors = rng.normal(size=(1000, 2))
     with opened(tmp_path) as database:
         database.create("c", PLAIN)
