@@ -124,8 +124,9 @@ class SegmentReader:
         """Fills positions that no reader sees yet, so a reader that is thrown away leaves no trace."""
         segment, columns = self.segment, dict(self.columns)
         segment.rows[self.count : self.count + len(rows)] = rows
-        segment.ids.fill(self.count, list(map(str.encode, points.ids)))
-        segment.metadata.fill(self.count, points.metadata or [])
+        if points.metadata is not None:
+            segment.ids.fill(self.count, list(map(str.encode, points.ids)))
+            segment.metadata.fill(self.count, points.metadata)
         for name, (values, present) in (points.vectors or {}).items():
             if len(values):
                 reader = columns.get(name)
@@ -133,17 +134,17 @@ class SegmentReader:
                     reader = ColumnReader(Column.blank(spaces[name], len(segment.rows) - self.count, values), 0)
                 reader.column.fill(reader.count, rows if present is None else rows[present], values)
                 columns[name] = replace(reader, count=reader.count + len(values))
-        return replace(self, count=self.count + len(rows), columns=columns)
+        return SegmentReader(segment, self.count + len(rows), columns, self.dead, self.alive, self.overlay)
 
     def removing(self, rows: Rows) -> "SegmentReader":
         """With those of some increasing rows that it holds dead."""
         positions, held = self._find(rows)
-        if not held.any():
+        if not len(rows := rows[held]):
             return self
         alive = np.ones(len(self.segment.rows), np.bool_) if self.alive is None else self.alive.copy()
         alive[positions[held]] = False
-        columns = {name: reader.without(rows[held]) for name, reader in self.columns.items()}
-        return replace(self, dead=self.dead + int(held.sum()), alive=alive, columns=columns)
+        columns = {name: reader.without(rows) for name, reader in self.columns.items()}
+        return SegmentReader(self.segment, self.count, columns, self.dead + len(rows), alive, self.overlay)
 
     def patching(self, rows: Rows, metadata: Mapping[int, bytes]) -> "SegmentReader":
         """With new metadata, by row, for those of some increasing rows that it holds."""

@@ -114,8 +114,9 @@ class Snapshot:
     def _changing(self, rows: Rows, change: Callable[[SegmentReader, Rows], SegmentReader]) -> "Snapshot":
         if not len(rows):
             return self
-        rows = np.sort(rows)
-        rows = rows[np.concatenate([[True], rows[1:] != rows[:-1]])]
+        if len(rows) > 1:
+            rows = np.sort(rows)
+            rows = rows[np.concatenate([[True], rows[1:] != rows[:-1]])]
         ends = rows.searchsorted(self._last_rows, "right").tolist()
         readers = [
             change(reader, rows[start:end]) if start < end else reader
