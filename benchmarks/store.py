@@ -35,8 +35,9 @@ def report(what: str, result: str) -> list[str]:
 class Store:
     """A data set in a durable server. Each point has a random `tag` from 0 to 999, for the filters."""
 
-    def __init__(self, data: Dataset, folder: str, seconds: float) -> None:
+    def __init__(self, data: Dataset, folder: str, seconds: float, **environment: str) -> None:
         self.data, self.folder, self.seconds = data, folder, seconds
+        self.environment = {"NEARCUBE_API_KEY": "", **environment}
         self.port = free_port()
         self.server = f"http://127.0.0.1:{self.port}"
         self.collection = Collection(self.server, data)
@@ -50,7 +51,7 @@ class Store:
         command = [sys.executable, "-m", "nearcube", "serve", "--port", self.port, "--data", self.folder]
         command += ["--workers", workers]
         start = time.perf_counter()
-        with running(command, lambda: call("GET", f"{self.server}/readyz"), NEARCUBE_API_KEY="") as process:
+        with running(command, lambda: call("GET", f"{self.server}/readyz"), **self.environment) as process:
             self.process = psutil.Process(process.pid)
             yield time.perf_counter() - start
 
