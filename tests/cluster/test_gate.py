@@ -6,13 +6,15 @@ import pytest
 
 from nearcube.cluster import gate as module
 from nearcube.cluster.gate import Gate, Part
-from nearcube.cluster.layout import Place, Shard
+from nearcube.cluster.layout import Layout, Place, Shard
+from nearcube.cluster.reading import Reader
+from nearcube.cluster.shards import Shards
 from nearcube.cluster.tickets import HeldUpError
 from nearcube.database.local import LocalDatabase
 from nearcube.errors import DamagedError, UnavailableError
 from nearcube.model.operations import Delete, Upsert
 from nearcube.model.points import Points
-from nearcube.model.queries import Scroll
+from nearcube.model.queries import Scroll, carry_on
 from nearcube.model.schema import Schema
 from nearcube.storage.folder import DataFolder
 
@@ -101,3 +103,29 @@ def test_a_part_whose_file_outlives_its_commit_is_not_applied_again(pair):
     (pair.folder / "part1").write_bytes(saved[:-1] + b"\0")
     with pytest.raises(DamagedError):
         pair.restart(1)
+
+
+def test_a_read_that_a_whole_write_slips_into_is_made_again(pair):
+    """Another front end's write begins after one shard has answered, and ends before the other is asked."""
+    steps, asked = list(STEPS), []
+
+    class Direct(Shards):
+        def call(self, method, arguments):
+            replies = []
+            for number, (query, _) in arguments.items():
+                marker, read = pair.gates[number].snapshot()
+                replies.append((marker, read(query)))
+                while steps:
+                    steps.pop(0)(pair.gates)
+            asked.append(method)
+            return replies
+
+    reader = Reader(Direct(Layout(Schema.single(1), (FIRST, FIRST)), [None, None]))
+    assert reader.read(Scroll(), carry_on).points.ids == ["new", "new"]
+    # As after a restore, the markers now differ for good. That costs one more trip, once.
+    pair.gates[0].prepare(Part("lost", [], None))
+    pair.gates[0].finish("lost", True)
+    for trips in (2, 1):
+        asked.clear()
+        assert reader.read(Scroll(), carry_on).points.ids == ["new", "new"]
+        assert len(asked) == trips

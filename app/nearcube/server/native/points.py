@@ -63,7 +63,8 @@ async def get_points(call: TheCall, collection: TheCollection, body: GetBody) ->
 @router.get(POINT, response_model=Point)
 async def get_point(call: TheCall, collection: TheCollection, point_id: IdInPath) -> Response:
     """One point, with its vectors as they were sent, in float32."""
-    points = await call.run(Lane.LOOKUPS, lambda _: collection.read(Get([point_id], Include(vector=True))))
+    query = Get([point_id], Include(vector=True))
+    points = collection.read_quickly(query) or await call.run(Lane.LOOKUPS, lambda _: collection.read(query))
     if not points.ids:
         raise no_such_point(point_id)
     return Encoded(encode_points(points, collection.schema))
