@@ -97,7 +97,8 @@ def test_the_consoles_picture_and_the_metrics_work(create, client):
 def host_of(server, data, collection, shard):
     """The process that holds a shard, and the shard's database."""
     [database] = data.glob(f"shards/*/collections/{collection.name}.*.{shard}@*/shard.db")
-    [host] = [each for each in family(server) if str(database) in [file.path for file in each.open_files()]]
+    lock = str(database.parents[2] / "nearcube-lock")
+    [host] = [each for each in family(server) if lock in [file.path for file in each.open_files()]]
     return host, database
 
 
@@ -168,6 +169,23 @@ def test_a_compound_write_during_which_a_shard_dies_is_on_all_shards_or_none(ser
     code = "ok" if response.is_success else response.json()["error"]["code"]
     assert code == "partial_write" or (code, version) in [("ok", "new"), ("unavailable", "old")]
     assert collection.write(*replacing("newer")) == [{"deleted": CHUNKS}, {"upserted": CHUNKS}]
+
+
+def test_a_compound_write_of_one_operation_waits_for_every_shard_too(server, data, create):
+    collection = create(1, shards=2)
+    collection.upsert(range(20), np.ones((20, 1)))
+    _, database = host_of(server, data, collection, 1)
+    _, first_database = host_of(server, data, collection, 0)
+    with ThreadPoolExecutor(1) as pool, closing(apsw.Connection(str(first_database))) as watching:
+        with closing(apsw.Connection(str(database))) as holding_it_up:
+            holding_it_up.execute("BEGIN IMMEDIATE")
+            version = watching.pragma("data_version")
+            deleting = pool.submit(collection.write, {"delete": {"ids": list(range(20))}})
+            with pytest.raises(TimeoutError):
+                deleting.result(0.5)
+            assert watching.pragma("data_version") == version
+        assert deleting.result() == [{"deleted": 20}]
+        assert watching.pragma("data_version") != version
 
 
 def test_a_volume_in_format_1_opens_whole(network, start_server, tmp_path):

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 from nearcube.cluster.reading import Reader
 from nearcube.cluster.shards import Shards
 from nearcube.cluster.writing import write_to
-from nearcube.model.operations import Operation, Outcome, check_operations
+from nearcube.model.operations import Compound, Operation, Outcome, check_operations
 from nearcube.model.queries import Checkpoint, Query, R, carry_on
 
 
@@ -18,7 +18,8 @@ class ShardedCollection:
         self._reader = Reader(shards)
 
     def write(self, operations: Sequence[Operation]) -> Future[list[Outcome]]:
-        return self._writers.submit(write_to, self.shards, check_operations(self.schema, operations))
+        checked = check_operations(self.schema, operations)
+        return self._writers.submit(write_to, self.shards, checked, atomic=isinstance(operations, Compound))
 
     def read(self, query: Query[R], checkpoint: Checkpoint = carry_on) -> R:
         answer: R = self._reader.read(query, checkpoint)

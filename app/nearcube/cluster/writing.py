@@ -16,13 +16,13 @@ from nearcube.model.queries import Count
 Parts = Mapping[int, Sequence[Operation]]
 
 
-def write_to(shards: Shards, operations: Sequence[Operation]) -> list[Outcome]:
+def write_to(shards: Shards, operations: Sequence[Operation], *, atomic: bool) -> list[Outcome]:
     """Apply checked operations."""
     parts = _split(operations, len(shards))
     try:
         if len(parts) < 2:
             outcomes = results(shards.call("write", {n: [part] for n, part in parts.items()}, change_each))
-        elif len(operations) == 1 and isinstance(operations[0], Upsert | Delete | DeleteMatching):
+        elif not atomic and len(operations) == 1 and isinstance(operations[0], Upsert | Delete | DeleteMatching):
             outcomes = _write_each(shards, parts)
         else:
             outcomes = _write_atomically(shards, parts)

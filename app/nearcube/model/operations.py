@@ -67,6 +67,10 @@ class DeleteMatching:
 Operation = Upsert | Patch | Delete | PatchMatching | DeleteMatching
 
 
+class Compound(list[Operation]):
+    """Operations that are all or none even across shards, where a lone upsert or delete otherwise is not."""
+
+
 class Outcome(NamedTuple):
     """What one operation did."""
 

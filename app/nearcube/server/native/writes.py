@@ -10,7 +10,7 @@ from nearcube.errors import InvalidInputError
 from nearcube.model import metadata as documents
 from nearcube.model.ids import no_such_point
 from nearcube.model.limits import MAX_BATCH
-from nearcube.model.operations import Operation, Patch, in_operation
+from nearcube.model.operations import Compound, Operation, Patch, in_operation
 from nearcube.model.points import Points
 from nearcube.server.http.bodies import Body
 from nearcube.server.http.calls import Call
@@ -65,7 +65,8 @@ async def delete_points(call: TheCall, collection: TheCollection, body: DeleteBo
 @router.post(f"{COLLECTION}/write", response_model=Written)
 async def write(call: TheCall, collection: TheCollection, body: WriteBody) -> Response:
     """Apply upserts, patches and deletes in order, all or none. No reader sees them half done."""
-    return reply({"results": await _apply(call, collection, [step.chosen[1] for step in body.operations])})
+    bodies = [step.chosen[1] for step in body.operations]
+    return reply({"results": await _apply(call, collection, bodies, Compound)})
 
 
 @router.patch(POINT, response_model=Point)
@@ -79,13 +80,15 @@ async def patch_point(call: TheCall, collection: TheCollection, point_id: IdInPa
     return reply({"id": point_id, "metadata": documents.decode(outcome.metadata[point_id])})
 
 
-async def _apply(call: Call, collection: Collection, bodies: list[OperationBody]) -> list[dict[str, int]]:
+async def _apply(
+    call: Call, collection: Collection, bodies: list[OperationBody], kind: type[list[Operation]] = list
+) -> list[dict[str, int]]:
     """Make one write of the bodies, and return the reply for each."""
     if (size := sum(body.size for body in bodies)) > MAX_BATCH:
         raise InvalidInputError(f"operations list {size:,} points in all, and the limit is {MAX_BATCH:,}")
 
     def build() -> list[Operation]:
-        operations: list[Operation] = []
+        operations = kind()
         try:
             operations.extend(body.to_operation(collection.schema) for body in bodies)
         except InvalidInputError as error:
