@@ -43,6 +43,7 @@ def both_ways(model, text, scan_bytes):
             return str(error)
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bodies, "QUICK_VALUES", -1)
         patch.setattr(bodies, "PIECE_BYTES", 1)
         patch.setattr(bodies, "SCAN_BYTES", scan_bytes)
         return outcome(bodies.parse_in_pieces, lambda: None), outcome(bodies.parse_whole)
@@ -86,7 +87,7 @@ def test_odd_and_bad_bodies_fare_the_same(model, text):
 
 def test_a_large_body_is_stored_whole_or_has_its_bad_point_named(create):
     collection = create(2)
-    points = [{"id": f"{n:04}", "vector": [n, 1], "metadata": {"text": '"},{\\' * 20}} for n in range(3000)]
+    points = [{"id": f"{n:04}", "vector": [n, 1], "metadata": {"text": '"},{\\' * 50}} for n in range(3000)]
     bad = [*points, {"id": "bad", "vector": [1, "2"]}]
     assert "points[3000].vector[1] should be" in refusal(collection.post("points", {"points": bad}))
     assert collection.count() == 0

@@ -23,6 +23,8 @@ STRICT = ConfigDict(strict=True, extra="forbid")
 # About a millisecond of parsing.
 PIECE_BYTES = 64 << 10
 SCAN_BYTES = 256 << 10
+# A body of so many values holds the GIL for a few milliseconds. So many bytes of any kind count as one more.
+QUICK_VALUES, BYTES_A_VALUE = 100_000, 200
 
 _KEY = re.compile(rb'[{,]\s*"(\w+)"\s*:\s*$')
 _LONGEST_KEY = 256
@@ -59,8 +61,11 @@ def parse_whole(model: type[Model], text: Bytes) -> Model:
 
 def parse_in_pieces(model: type[Model], text: Bytes, checkpoint: Checkpoint) -> Model:
     """The same as `parse_whole`, to which it leaves any text that cannot be cut up safely."""
-    _check_punctuation(text)
-    if model.long_key is None or not (cuts := _find_cuts(text, *model.long_key)):
+    values = _count(text, b",")
+    _check_punctuation(text, values)
+    # Long strings, such as base64, are quick to parse, and finding the cuts would add a third.
+    is_quick = values + len(text) // BYTES_A_VALUE <= QUICK_VALUES
+    if is_quick or model.long_key is None or not (cuts := _find_cuts(text, *model.long_key)):
         return parse_whole(model, text)
     starts, stops = [0, *(each[-1] for each in cuts)], [*(each[0] + 1 for each in cuts), len(text)]
     hollow = b"".join(text[start:stop] for start, stop in zip(starts, stops, strict=True))
@@ -105,11 +110,17 @@ def _fill(long_list: LongList, text: Bytes, edges: list[int], checkpoint: Checkp
             raise InvalidInputError(explain([too_long]))
 
 
-def _check_punctuation(text: Bytes) -> None:
+def _count(text: Bytes, marks: bytes) -> int:
+    return sum(int(np.count_nonzero(np.frombuffer(text, np.uint8) == mark)) for mark in marks)
+
+
+def _check_punctuation(text: Bytes, commas: int) -> None:
     """Millions of tiny values would take seconds and gigabytes to parse, so their punctuation is counted first."""
-    for marks, limit in ((b"[{", MAX_BODY_CONTAINERS), (b",", MAX_BODY_VALUES)):
-        if len(text) > limit and sum(np.count_nonzero(np.frombuffer(text, np.uint8) == mark) for mark in marks) > limit:
-            shown = " and ".join(f"'{chr(mark)}'" for mark in marks)
+    for shown, count, limit in (
+        ("'[' and '{'", _count(text, b"[{"), MAX_BODY_CONTAINERS),
+        ("','", commas, MAX_BODY_VALUES),
+    ):
+        if count > limit:
             raise InvalidInputError(f"the body holds more than the limit of {limit:,} {shown}: send smaller batches")
 
 

@@ -20,7 +20,8 @@ class Lane(Enum):
     SMALL_READS = auto()
     MEDIUM_READS = auto()
     LARGE_READS = auto()
-    # Parsing and checking. They hold the GIL anyway, and take many times the body's size in memory.
+    # Parsing and checking, which hold the GIL anyway, and take many times the body's size in memory. The second thread
+    # for medium bodies lets a parsed one go on to its commit while the next is parsed.
     MEDIUM_BODIES = auto()
     LARGE_BODIES = auto()
     # Opening, creating and deleting collections, which is mostly waiting.
@@ -43,7 +44,7 @@ def start_lanes(*, remote: bool = False) -> Lanes:
         Lane.SMALL_READS: 256 if remote else some,
         Lane.MEDIUM_READS: 16 if remote else some,
         Lane.LARGE_READS: 2,
-        Lane.MEDIUM_BODIES: 1,
+        Lane.MEDIUM_BODIES: 2,
         Lane.LARGE_BODIES: 1,
         Lane.CATALOG: 32,
         Lane.SURVEYS: 4,

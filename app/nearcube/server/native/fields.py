@@ -21,13 +21,11 @@ from nearcube.settings import MAX_DIM, MAX_SPARSE_DIM
 
 
 def _pack(vector: "list[float] | str | SparseVector") -> "bytes | SparseVector":
-    if isinstance(vector, list):
+    if not isinstance(vector, str):
         try:
-            return struct.pack(f"<{len(vector)}f", *vector)
+            return vector if isinstance(vector, dict) else struct.pack(f"<{len(vector)}f", *vector)
         except OverflowError:
             raise ValueError("holds a number too large for float32") from None
-    if isinstance(vector, dict):
-        return vector
     try:
         packed = pybase64.b64decode(vector, validate=True)
     except ValueError:
