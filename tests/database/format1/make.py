@@ -27,10 +27,10 @@ def stored():
 
 def make(root, target):
     import numpy as np
-    from nearcube.projection.inputs import as_sparse
-
     from nearcube.collection.catalog import Catalog
     from nearcube.collection.records import Settings
+    from nearcube.projection.inputs import as_sparse
+
     from nearcube.storage.backup import back_up
     from nearcube.storage.folder import DataFolder
 
