@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -7,6 +8,7 @@ import pytest
 from databases import EVERYTHING, as_dict, contents, deleting, nearest, opened, patching, upserting, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from serving import wait_until
 
 from nearcube.database.local import LocalDatabase
 from nearcube.errors import ConflictError, InvalidInputError, NotFoundError, UnavailableError
@@ -101,6 +103,35 @@ def test_a_write_too_large_for_one_entry_of_the_log_survives_a_restart(tmp_path,
         before = contents(database.get("c"))
     with opened(tmp_path) as database:
         assert (contents(database.get("c")), len(before), database.get("c").marker) == (before, 98, "seventh")
+
+
+def test_ids_are_found_among_many_unsealed_segments(merges_on_request, database):
+    collection = database.get("plain")
+    for start in range(0, 40 * 9000, 9000):
+        write(collection, upserting(range(start, start + 9000), np.ones((9000, 2))))
+    write(collection, upserting([5, 200_000], np.zeros((2, 2))))
+    assert write(collection, deleting([-1, *range(0, 40 * 9000, 5000)])) == [72]
+    assert collection.read(Count()) == 40 * 9000 - 72
+    assert collection.read(Get(["5", "200000", "200001"])).ids == ["5", "200001"]
+
+
+def test_a_merge_that_writes_have_overtaken_is_not_finished(database, monkeypatch, rng):
+    def overtaken_seal(column):
+        if not optimizing:
+            write(collection, upserting(range(9000, 18_000), rng.normal(size=(9000, 2))))
+            optimizing.append(pool.submit(collection.optimize))  # Which says that writes have stopped.
+            wait_until(collection.open().merger._is_quiet, "the pause")
+        sealed.append(len((column := seal(column)).rows))
+        return column
+
+    collection, seal, optimizing, sealed = database.get("plain"), merging.seal, [], []
+    monkeypatch.setattr(merging, "seal", overtaken_seal)
+    monkeypatch.setattr("nearcube.shard.merger.QUIET_SECONDS", 3600)
+    monkeypatch.setattr("nearcube.shard.merger.BUSY_SECONDS", 0)
+    with ThreadPoolExecutor(1) as pool:
+        write(collection, upserting(range(9000), rng.normal(size=(9000, 2))))
+        wait_until(lambda: optimizing, "the first merge")[0].result()
+    assert sealed == [18_000]
 
 
 def test_no_segment_passes_the_limit_on_its_size(tmp_path, monkeypatch, rng):

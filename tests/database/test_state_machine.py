@@ -28,7 +28,7 @@ from nearcube.model.points import Points, VectorColumn
 from nearcube.model.queries import Count, Get, Nearest, Scroll, Search
 from nearcube.model.schema import Schema
 from nearcube.model.vectors import as_sparse
-from nearcube.shard import durable, fields, merger, merging
+from nearcube.shard import durable, fields, merger, merging, snapshot
 from nearcube.shard.counters import ChangeCounters
 from nearcube.storage.folder import DataFolder, WorkerFolder
 
@@ -273,6 +273,7 @@ def _small_thresholds(monkeypatch):
     monkeypatch.setattr(filtering, "_SMALLEST_BLOCK", 4)
     monkeypatch.setattr(fields, "_UNSORTED_IDS", 3)
     monkeypatch.setattr(fields, "_SPARE_SLOTS", 2)
+    monkeypatch.setattr(snapshot, "_RUN", 1)
     monkeypatch.setattr(merging, "FEWEST_TO_SEAL", 5)
     monkeypatch.setattr(merger, "QUIET_SECONDS", 0.002)
     monkeypatch.setattr(durable, "SPARE_EDIT_WEIGHT", 600)

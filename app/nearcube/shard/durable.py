@@ -128,6 +128,26 @@ class DurableShard(Shard):
                 self._commit(log, draft.snapshot, SPARE_EDIT_WEIGHT)
                 self._publish(draft.snapshot, written=True)
 
+    def install(self, merge: Merge, merged: SegmentReader | None) -> None:
+        with self._saving, explaining_errors(self._home):
+            self.check_in_service()
+            for source in merge.sources:  # Otherwise damage since they were opened would get a new checksum.
+                files = source.segment.files
+                self._folder.verify([files["metadata"]] if merge.folds else files.values())
+            saved = merged and save_segment(self._folder, merged, self.snapshot.indexes.spaces)
+            try:
+                with self._committing() as log:
+                    if snapshot := installing(self.snapshot, merge, saved):
+                        listed = [reader.segment.files for reader in snapshot.readers if reader.segment.sealed]
+                        log.list_segments(listed, max(log.state.first_logged_row, int(merge.sources[-1].rows[-1]) + 1))
+                        self._commit(log, snapshot, 0)
+                        self._folder.remove(self._folder.names() - log.state.files)
+            except Exception:
+                self._remove_leftovers()
+                raise
+            if merged and all(reader.segment.sealed for reader in self.snapshot.readers):
+                self._connections.retire(self._home / LOG_FILE)  # A bulk load leaves it with much free space.
+
     def close(self, refusal: NearcubeError) -> None:
         self.refuse(refusal)
         with self._saving, self._changing:
@@ -177,26 +197,6 @@ class DurableShard(Shard):
         self.snapshot, self._state, self.marker = snapshot, log.state, log.state.marker
         if self._counters is not None:
             self._seen = self._counters.announce(self._slot)
-
-    def _install(self, merge: Merge, merged: SegmentReader | None) -> None:
-        with self._saving, explaining_errors(self._home):
-            self.check_in_service()
-            for source in merge.sources:  # Otherwise damage since they were opened would get a new checksum.
-                files = source.segment.files
-                self._folder.verify([files["metadata"]] if merge.folds else files.values())
-            saved = merged and save_segment(self._folder, merged, self.snapshot.indexes.spaces)
-            try:
-                with self._committing() as log:
-                    if snapshot := installing(self.snapshot, merge, saved):
-                        listed = [reader.segment.files for reader in snapshot.readers if reader.segment.sealed]
-                        log.list_segments(listed, max(log.state.first_logged_row, int(merge.sources[-1].rows[-1]) + 1))
-                        self._commit(log, snapshot, 0)
-                        self._folder.remove(self._folder.names() - log.state.files)
-            except Exception:
-                self._remove_leftovers()
-                raise
-            if merged and all(reader.segment.sealed for reader in self.snapshot.readers):
-                self._connections.retire(self._home / LOG_FILE)  # A bulk load leaves it with much free space.
 
     def _remove_leftovers(self) -> None:
         """Remove the files of a merge that was cut short. A commit that failed may come back after a crash, with the

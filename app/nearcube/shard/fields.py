@@ -1,7 +1,7 @@
 """What a segment holds besides vectors: its points' ids, their metadata, and the metadata that was patched since."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -54,6 +54,8 @@ class IdColumn:
         # In order of position, while it grows; and for some first points, in order of hash, with their positions.
         self._hashes, self._by_hash = hashes, by_hash
         self._by_id: Positions = np.empty(0, np.int32)
+        # For `run_may_hold`: a run of unsealed segments that ends in this one, by its first row, and all its hashes.
+        self._run: tuple[int, Hashes] | None = None
 
     @classmethod
     def blank(cls, capacity: int) -> "IdColumn":
@@ -78,7 +80,7 @@ class IdColumn:
         """Write ids at positions that no reader sees yet."""
         if len(self._by_hash[0]) > start:
             self._by_hash = _sorted(hash_ids(()))
-        self._hashes[start : start + len(ids)] = hash_ids(ids)
+        self._hashes[start : start + len(ids)], self._run = hash_ids(ids), None
         _overwrite(self.texts, self.filters, start, ids)
 
     def candidates(self, wanted: WantedIds, count: int) -> Positions:
@@ -97,6 +99,13 @@ class IdColumn:
         if count > len(hashes) and len(latest := wanted.among(self._hashes[len(hashes) : count])):
             found = np.concatenate([found, latest + len(hashes)])
         return found
+
+    def run_may_hold(self, wanted: WantedIds, first_row: int, run: Iterable[tuple["IdColumn", int]]) -> bool:
+        """For the last of some unsealed segments that no longer grow, each given with its count."""
+        known = self._run
+        if known is None or known[0] != first_row:
+            known = self._run = first_row, np.sort(np.concatenate([each._hashes[:count] for each, count in run]))
+        return bool((known[1].take(known[1].searchsorted(wanted.hashes), mode="clip") == wanted.hashes).any())
 
     def after(self, point_id: bytes, count: int) -> Positions:
         """The positions below `count` whose ids sort after this one, in order of id."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearcube.errors import DamagedError
 from nearcube.index.column import Column, Space
+from nearcube.index.threads import CORES, in_parallel
 from nearcube.model.vectors import SparseVectors
 from nearcube.shard.fields import IdColumn, MetadataColumn
 from nearcube.shard.segment import Segment, SegmentReader, vector_sums
@@ -17,6 +18,8 @@ from nearcube.storage.segments import SegmentFiles, SegmentFolder
 
 # A column's other arrays are its index, which can be built again from these.
 _DATA = ("rows", "vectors", "vector_starts", "vector_sums")
+# The files of a larger segment are written side by side, so that one is copied while another is synced.
+_SAVED_ALONE = 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +35,13 @@ def save_segment(folder: SegmentFolder, reader: SegmentReader, spaces: Mapping[s
             arrays = each.column.arrays | {"vector_sums": vector_sums(each.column.vectors)}
             contents[f"vectors:{name}"] = {key: array for key, array in arrays.items() if key in _DATA}
             contents[f"index:{name}"] = {key: array for key, array in arrays.items() if key not in _DATA}
-    before = folder.names()
+    before, roles, files = folder.names(), list(contents), dict(segment.files)
+
+    def write(place: int, _: int) -> None:
+        files[roles[place]] = folder.write(roles[place], contents[roles[place]])
+
     try:
-        files = segment.files | {role: folder.write(role, arrays) for role, arrays in contents.items()}
+        in_parallel(write, len(roles), 1, threads=CORES if reader.count > _SAVED_ALONE else 1)
         folder.sync()
         saved = open_segment(folder, files, spaces, [reader])
     except BaseException:

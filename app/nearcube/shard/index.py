@@ -44,7 +44,7 @@ class Index:
         schema = Schema.single(dim, metric, cube, bool(sparse))
         self._field = field = schema.vectors[""]
         self.dim, self.metric, self.cube, self.sparse = field.dim, field.metric, field.cube, field.sparse
-        self._shard = Shard(Indexes(schema), merges=maintain, has_ids=False)
+        self._shard = Shard(Indexes(schema, has_ids=False), merges=maintain)
 
     @property
     def _searcher(self) -> Searcher:

@@ -4,10 +4,13 @@ import logging
 import math
 import threading
 import time
+from contextlib import suppress
 from typing import Protocol
 
+from nearcube.errors import DamagedError, NearcubeError
 from nearcube.index.threads import SPARE_A_CORE
-from nearcube.shard.merging import next_merge
+from nearcube.shard.merging import Merge, build, is_overtaken, next_merge
+from nearcube.shard.segment import SegmentReader
 from nearcube.shard.snapshot import Snapshot
 
 # Writes that pause for this long are taken to have stopped.
@@ -22,7 +25,13 @@ logger = logging.getLogger("nearcube.index")
 class Merged(Protocol):
     snapshot: Snapshot
 
-    def merge(self, quiet: bool) -> None: ...
+    def begin_merge(self, quiet: bool) -> Merge | None: ...
+    def install(self, merge: Merge, merged: SegmentReader | None) -> None: ...
+    def refuse(self, refusal: NearcubeError) -> None: ...
+
+
+class _AbandonedError(Exception):
+    """Ends a merge whose result is no longer wanted."""
 
 
 class Merger:
@@ -52,7 +61,7 @@ class Merger:
                 raise self._failure
 
     def close(self) -> None:
-        """A merge under way is left to end unused."""
+        """A merge under way ends at its next step."""
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -61,16 +70,18 @@ class Merger:
         return time.monotonic() >= self._quiet_at
 
     def _merge_while_due(self, shard: Merged) -> None:
-        # With the writer busy too, a merge on every core would leave searches waiting for one.
-        SPARE_A_CORE.set(lambda: not self._is_quiet())
-        began, pause = time.monotonic(), FIRST_RETRY_SECONDS
+        began, pause, indexes = time.monotonic(), FIRST_RETRY_SECONDS, shard.snapshot.indexes
         while self._await_turn(shard, began + BUSY_SECONDS):
             began = time.monotonic()
             try:
-                shard.merge(self._is_quiet())
+                with suppress(_AbandonedError):
+                    self._merge(shard)
             except Exception as error:
-                # At exit, the thread pool refuses work.
-                if not self._closed and threading.main_thread().is_alive():
+                indexes.merge_failure = f"{type(error).__name__}: {error}".removesuffix(": ")
+                if isinstance(error, DamagedError):
+                    shard.refuse(error)
+                    logger.error("A merge found damage: %s", error)
+                elif not self._closed and threading.main_thread().is_alive():  # At exit, the pool refuses work.
                     logger.exception("A merge failed, and is tried again in %g s; searches stay correct", pause)
                 with self._changed:
                     # Its traceback would keep the half-built segment in memory.
@@ -78,7 +89,24 @@ class Merger:
                     self._changed.notify_all()
                 pause = min(2 * pause, LAST_RETRY_SECONDS)
             else:
-                self._failure, pause = None, FIRST_RETRY_SECONDS
+                self._failure, indexes.merge_failure, pause = None, None, FIRST_RETRY_SECONDS
+
+    def _merge(self, shard: Merged) -> None:
+        if (merge := shard.begin_merge(began_quiet := self._is_quiet())) is None:
+            return
+
+        def between_steps() -> bool:
+            quiet = self._is_quiet()
+            # One that began in a pause always finishes, so writes that come and go cannot put merging off for ever.
+            if self._closed or (quiet and not began_quiet and is_overtaken(merge, shard.snapshot)):
+                raise _AbandonedError
+            return not quiet
+
+        # With the writer busy too, a merge on every core would leave searches waiting for one.
+        SPARE_A_CORE.set(between_steps)
+        merged = build(merge, shard.snapshot.indexes.has_ids)
+        SPARE_A_CORE.set(lambda: not self._is_quiet())
+        shard.install(merge, merged)
 
     def _await_turn(self, shard: Merged, busy_until: float) -> bool:
         with self._changed:

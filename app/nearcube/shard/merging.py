@@ -15,6 +15,8 @@ from nearcube.shard.snapshot import Snapshot
 from nearcube.shard.texts import PackedTexts
 
 FEWEST_TO_SEAL = 256
+# Once writes stop, a merge takes in an earlier segment of up to this many times its size.
+_QUIET_RATIO = 16
 
 
 class Merge(NamedTuple):
@@ -39,13 +41,22 @@ def next_merge(snapshot: Snapshot, quiet: bool) -> Merge | None:
     return None
 
 
+def is_overtaken(merge: Merge, snapshot: Snapshot) -> bool:
+    """Whether, now that writes have stopped, its result would at once be merged again."""
+    following = next_merge(snapshot, quiet=True)
+    if following is None or not {each.segment for each in merge.sources} < {each.segment for each in following.sources}:
+        return False
+    size, whole = (sum(source.live for source in each.sources) for each in (merge, following))
+    return whole - size >= max(size / _QUIET_RATIO, FEWEST_TO_SEAL)
+
+
 def is_indexing(snapshot: Snapshot) -> bool:
     """Whether a merge is pending, here or in the process that merges. A fold changes no search, and does not count."""
     return _next_run(snapshot.readers, snapshot.indexes.tail_capacity, quiet=True) is not None
 
 
 def _next_run(readers: Sequence[SegmentReader], tail_capacity: int, quiet: bool) -> slice | None:
-    ratio, most_dead, due = (16, 0.1, FEWEST_TO_SEAL) if quiet else (2, 0.25, tail_capacity)
+    ratio, most_dead, due = (_QUIET_RATIO, 0.1, FEWEST_TO_SEAL) if quiet else (2, 0.25, tail_capacity)
     sealed = sum(reader.segment.sealed for reader in readers)
     for place in range(sealed):
         if not all(each.column.cells for each in readers[place].columns.values()):  # Its index file was lost.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from nearcube.errors import DamagedError, NearcubeError
 from nearcube.shard.draft import Draft
 from nearcube.shard.merger import Merger
-from nearcube.shard.merging import Merge, build, installing, next_merge
+from nearcube.shard.merging import Merge, installing, next_merge
 from nearcube.shard.segment import SegmentReader
 from nearcube.shard.snapshot import Indexes, Snapshot
 
@@ -15,13 +15,13 @@ from nearcube.shard.snapshot import Indexes, Snapshot
 class Shard:
     """Safe to use from any thread. Unless it `merges`, its segments are never sealed here."""
 
-    def __init__(self, indexes: Indexes, *, merges: bool = True, has_ids: bool = True) -> None:
+    def __init__(self, indexes: Indexes, *, merges: bool = True) -> None:
         self.snapshot = Snapshot(indexes)
         self.marker: str | None = None
         # Set once it is closed, or found to be damaged.
         self.refusal: NearcubeError | None = None
         self.merger = Merger()
-        self._merges, self._has_ids = merges, has_ids
+        self._merges = merges
         # Held from the start of a draft, or of a swap of segments, until it is published.
         self._changing = threading.Lock()
 
@@ -47,21 +47,16 @@ class Shard:
                 self.marker = self.marker if draft.marker is None else draft.marker
                 self._publish(draft.snapshot, written=True)
 
-    def merge(self, quiet: bool) -> None:
-        """Do the next merge. Only the merger calls this."""
+    def begin_merge(self, quiet: bool) -> Merge | None:
+        """The next merge, whose sources then stop growing. Only the merger calls this, and `install`."""
         with self._changing:
-            if (merge := next_merge(self.snapshot, quiet)) is None:
-                return
-            merge.sources[-1].segment.is_open = False
-        indexes = self.snapshot.indexes
-        try:
-            self._install(merge, build(merge, self._has_ids))
-        except Exception as error:
-            indexes.merge_failure = f"{type(error).__name__}: {error}".removesuffix(": ")
-            if isinstance(error, DamagedError):
-                self.refuse(error)
-            raise
-        indexes.merge_failure = None
+            if merge := next_merge(self.snapshot, quiet):
+                merge.sources[-1].segment.is_open = False
+            return merge
+
+    def install(self, merge: Merge, merged: SegmentReader | None) -> None:
+        with self._changing:
+            self._publish(installing(self.snapshot, merge, merged) or self.snapshot)
 
     def optimize(self) -> None:
         """Return once no merge is pending here."""
@@ -83,10 +78,6 @@ class Shard:
     def check_in_service(self) -> None:
         if self.refusal is not None:
             raise type(self.refusal)(*self.refusal.args)
-
-    def _install(self, merge: Merge, merged: SegmentReader | None) -> None:
-        with self._changing:
-            self._publish(installing(self.snapshot, merge, merged) or self.snapshot)
 
     def _publish(self, snapshot: Snapshot, *, written: bool = False) -> None:
         self.snapshot = snapshot

@@ -21,13 +21,14 @@ T = TypeVar("T")
 
 # A small collection's segments start at this size, so that thousands of them take little memory.
 _SMALLEST_SEGMENT = 16
+_RUN = 16
 
 
 class Indexes:
     """What lasts as long as a shard, for each of its named vectors."""
 
-    def __init__(self, schema: Schema, home: Path | None = None) -> None:
-        self.schema = schema
+    def __init__(self, schema: Schema, home: Path | None = None, *, has_ids: bool = True) -> None:
+        self.schema, self.has_ids = schema, has_ids
         self.spaces = {name: Space(v.dim, v.metric, v.cube, v.sparse) for name, v in schema.vectors.items()}
         self.auditors = {name: Auditor(home and home / f"recall-{n}") for n, name in enumerate(schema.vectors)}
         self.tail_capacity = min(map(tail_capacity, self.spaces.values()))
@@ -63,7 +64,7 @@ class Snapshot:
         """The row of each id, or -1."""
         encoded = [point_id.encode(errors="surrogatepass") for point_id in ids]
         wanted, found = WantedIds(encoded), dict[bytes, int]()
-        for reader in self.readers if encoded else ():
+        for reader in self._may_hold(wanted) if encoded else ():
             column = reader.segment.ids
             if len(positions := column.candidates(wanted, reader.count)):
                 positions = positions if reader.alive is None else positions[reader.alive[positions]]
@@ -110,6 +111,17 @@ class Snapshot:
         """With new metadata, by row, for those of the rows that exist."""
         rows = np.fromiter(metadata, np.int64, len(metadata))
         return self._changing(rows, lambda reader, own: reader.patching(own, metadata))
+
+    def _may_hold(self, wanted: WantedIds) -> Iterator[SegmentReader]:
+        """A bulk load leaves hundreds of unsealed segments, and brings new ids, so they are ruled out in runs."""
+        start = sum(reader.segment.sealed for reader in self.readers)
+        yield from self.readers[:start]
+        while start + _RUN < len(self.readers):
+            run, start = self.readers[start : start + _RUN], start + _RUN
+            columns = ((reader.segment.ids, reader.count) for reader in run)
+            if run[-1].segment.ids.run_may_hold(wanted, run[0].rows.item(0), columns):
+                yield from run
+        yield from self.readers[start:]
 
     def _changing(self, rows: Rows, change: Callable[[SegmentReader, Rows], SegmentReader]) -> "Snapshot":
         if not len(rows):
