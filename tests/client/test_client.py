@@ -92,7 +92,7 @@ def test_sparse_vectors_duplicates_and_projections(either, name, monkeypatch):
 def test_awkward_ids_and_metadata_survive(songs):
     ids = [".", "..", "a/b", "a b?c#d%2F", "é\n", '"']
     metadata = {"big": 2**70 + 1, "day": date(2024, 5, 1), "n": np.int64(3), "list": np.arange(2), "on": np.True_}
-    songs.upsert(ids, np.ones((6, 8)), [metadata] * 6)
+    songs.upsert(ids, np.arange(1, 49).reshape(6, 8), [metadata] * 6)
     stored = {"big": 2**70 + 1, "day": "2024-05-01", "n": 3, "list": [0, 1], "on": True}
     for point_id in ids:
         assert songs.patch(point_id, {"id": point_id}) == stored | {"id": point_id}
