@@ -122,10 +122,10 @@ def test_a_read_that_a_whole_write_slips_into_is_made_again(pair):
 
     reader = Reader(Direct(Layout(Schema.single(1), (FIRST, FIRST)), [None, None]))
     assert reader.read(Scroll(), carry_on).points.ids == ["new", "new"]
-    # As after a restore, the markers now differ for good. That costs one more trip, once.
+    # As after a restore, the markers now differ for good. That costs more trips only once.
     pair.gates[0].prepare(Part("lost", [], None))
     pair.gates[0].finish("lost", True)
-    for trips in (2, 1):
+    for trips in (3, 1):
         asked.clear()
         assert reader.read(Scroll(), carry_on).points.ids == ["new", "new"]
         assert len(asked) == trips

@@ -146,14 +146,24 @@ class Reader:
         """Answers from snapshots that all hold the same atomic writes, even those of other front ends."""
         for _ in range(ATTEMPTS):
             with self._shards.lock.hold("read") if len(queries) > 1 else nullcontext():
-                known = [self._markers.get(n, "") for n in queries]
-                replies = results(self._shards.call("read", {n: [query, job] for n, query in queries.items()}))
-            markers = [marker for marker, _ in replies]
-            self._markers.update(zip(queries, markers, strict=True))
-            # Markers stay apart once a node has been restored from a backup. Then it is enough that none has changed.
-            if len(set(markers)) == 1 or markers == known:
-                return [answer for _, answer in replies]
+                known = {n: self._markers.get(n, "") for n in queries}
+                markers, answers = self._ask_once(queries, job)
+                # Markers stay apart once a node has been restored from a backup. Then it is enough that none changed.
+                if markers == known:
+                    return list(answers.values())
+                # The lowest shard commits first, so the others are usually just behind it.
+                if behind := {n: queries[n] for n in queries if markers[n] != markers[min(queries)]}:
+                    later_markers, later_answers = self._ask_once(behind, job)
+                    markers, answers = markers | later_markers, answers | later_answers
+            if len(set(markers.values())) == 1:
+                return list(answers.values())
         raise UnavailableError("writes across shards kept overtaking the request; try again shortly")
+
+    def _ask_once(self, queries: Queries, job: str | None) -> tuple[dict[int, str | None], dict[int, Any]]:
+        replies = results(self._shards.call("read", {n: [query, job] for n, query in queries.items()}))
+        markers, answers = (dict(zip(queries, part, strict=True)) for part in zip(*replies, strict=True))
+        self._markers.update(markers)
+        return markers, answers
 
     def _ask_again(self, queries: Queries, job: str, checkpoint: Checkpoint) -> list[Any]:
         checkpoint()
