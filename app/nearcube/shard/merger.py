@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Protocol
 
 from nearcube.errors import DamagedError, NearcubeError
@@ -17,6 +17,8 @@ from nearcube.shard.snapshot import Snapshot
 QUIET_SECONDS = 0.25
 # Until then merges start this far apart, since in a bulk load each would soon be merged again.
 BUSY_SECONDS = 1.0
+# After this much more of a pause, a merge is dropped if its result would at once be merged again.
+STOPPED_SECONDS = 0.5
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 60.0
 
 logger = logging.getLogger("nearcube.index")
@@ -71,11 +73,13 @@ class Merger:
 
     def _merge_while_due(self, shard: Merged) -> None:
         began, pause, indexes = time.monotonic(), FIRST_RETRY_SECONDS, shard.snapshot.indexes
+        must_finish = False
         while self._await_turn(shard, began + BUSY_SECONDS):
             began = time.monotonic()
             try:
-                with suppress(_AbandonedError):
-                    self._merge(shard)
+                self._merge(shard, must_finish)
+            except _AbandonedError:
+                must_finish = True  # So that writes which come and go cannot put merging off for ever.
             except Exception as error:
                 indexes.merge_failure = f"{type(error).__name__}: {error}".removesuffix(": ")
                 if isinstance(error, DamagedError):
@@ -90,17 +94,19 @@ class Merger:
                 pause = min(2 * pause, LAST_RETRY_SECONDS)
             else:
                 self._failure, indexes.merge_failure, pause = None, None, FIRST_RETRY_SECONDS
+                must_finish = False
 
-    def _merge(self, shard: Merged) -> None:
-        if (merge := shard.begin_merge(began_quiet := self._is_quiet())) is None:
+    def _merge(self, shard: Merged, must_finish: bool) -> None:
+        if (merge := shard.begin_merge(self._is_quiet())) is None:
             return
 
+        overtaken = lru_cache(1)(partial(is_overtaken, merge))
+
         def between_steps() -> bool:
-            quiet = self._is_quiet()
-            # One that began in a pause always finishes, so writes that come and go cannot put merging off for ever.
-            if self._closed or (quiet and not began_quiet and is_overtaken(merge, shard.snapshot)):
+            stopped = time.monotonic() >= self._quiet_at + STOPPED_SECONDS
+            if self._closed or (stopped and not must_finish and overtaken(shard.snapshot)):
                 raise _AbandonedError
-            return not quiet
+            return not self._is_quiet()
 
         # With the writer busy too, a merge on every core would leave searches waiting for one.
         SPARE_A_CORE.set(between_steps)

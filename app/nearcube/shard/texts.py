@@ -22,7 +22,9 @@ class GrowingTexts(list[bytes]):
         return [self[position] for position in positions.tolist()]
 
     def select(self, positions: Positions) -> "PackedTexts":
-        return PackedTexts.of(self.take(positions))
+        """Those at one or more increasing positions."""
+        low, high = int(positions[0]), int(positions[-1]) + 1
+        return PackedTexts.of(self[low:high] if len(positions) == high - low else self.take(positions))
 
     def order(self, count: int) -> NDArray[np.int32]:
         return np.array(sorted(range(count), key=self.__getitem__), np.int32)

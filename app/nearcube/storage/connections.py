@@ -119,7 +119,10 @@ def _connect_to_write(path: Path) -> apsw.Connection:
 def _retire(connection: apsw.Connection) -> None:
     with suppress(apsw.Error):  # If the disk refuses, or another process is at work, the space waits for next time.
         connection.set_busy_timeout(20)
-        if connection.pragma("freelist_count"):
-            connection.execute("PRAGMA incremental_vacuum").fetchall()
+        free = connection.pragma("freelist_count")
+        used = connection.pragma("page_count") - free
+        # The pages in use are copied, and many of them are a sign that a merge is about to free them.
+        if used // 4 < free and used <= max(WAL_BYTES // PAGE_BYTES, free // 16):
+            connection.execute("VACUUM")  # An incremental one takes seconds for what a bulk load has freed.
         connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
     connection.close(force=True)
