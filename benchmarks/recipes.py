@@ -32,11 +32,19 @@ def split(vectors: np.ndarray, most: int | None = None) -> Split:
     return vectors[np.sort(points[:most])], vectors[queries]
 
 
-def wordnet_definitions(scratch: Path) -> list[str]:
-    """WordNet 3.0 (Princeton University): each sense's definition, without its examples."""
+def wordnet_senses(scratch: Path) -> list[tuple[str, str]]:
+    """WordNet 3.0 (Princeton University): each sense's first headword, and its definition without the examples."""
     entries = "".join(path.read_text() for path in debian_files(scratch, ["wordnet-base"], "data.*"))
-    glosses = (line.partition(" | ")[2] for line in entries.splitlines())
-    return [gloss.partition(";")[0].strip() for gloss in glosses if gloss]
+    lines = (line.partition(" | ") for line in entries.splitlines())
+    return [
+        (head.split()[4].partition("(")[0].replace("_", " "), gloss.partition(";")[0].strip())
+        for head, _, gloss in lines
+        if gloss
+    ]
+
+
+def wordnet_definitions(scratch: Path) -> list[str]:
+    return [definition for _, definition in wordnet_senses(scratch)]
 
 
 def embed(tokens: list[list[int]], dim: int, model: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -63,8 +71,7 @@ def fashion(scratch: Path) -> Split:
     return train, test[:QUERIES]
 
 
-def minilm(scratch: Path) -> Split:
-    """Every WordNet definition, embedded by all-MiniLM-L6-v2."""
+def embed_minilm(texts: list[str]) -> np.ndarray:
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from transformers import AutoTokenizer
@@ -76,11 +83,11 @@ def minilm(scratch: Path) -> Split:
         inputs = {"input_ids": ids, "token_type_ids": np.zeros_like(ids), "attention_mask": np.ones_like(ids)}
         return session.run(None, inputs)[0]
 
-    return split(embed(AutoTokenizer.from_pretrained(name)(wordnet_definitions(scratch))["input_ids"], 384, model))
+    return embed(AutoTokenizer.from_pretrained(name)(texts)["input_ids"], 384, model)
 
 
-def mpnet(scratch: Path) -> Split:
-    """Every second WordNet definition, if it has at most 15 tokens, embedded by all-mpnet-base-v2."""
+def embed_mpnet(texts: list[str], longest: int = 512) -> np.ndarray:
+    """Texts of more than `longest` tokens are left out."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
@@ -91,8 +98,24 @@ def mpnet(scratch: Path) -> Split:
     def model(ids: np.ndarray) -> np.ndarray:
         return network(torch.from_numpy(ids)).last_hidden_state.numpy()
 
-    tokens = AutoTokenizer.from_pretrained(name)(wordnet_definitions(scratch)[::2])["input_ids"]
-    return split(embed([text for text in tokens if len(text) <= 15], 768, model))
+    tokens = AutoTokenizer.from_pretrained(name)(texts)["input_ids"]
+    return embed([text for text in tokens if len(text) <= longest], 768, model)
+
+
+def minilm(scratch: Path) -> Split:
+    """Every WordNet definition, embedded by all-MiniLM-L6-v2."""
+    return split(embed_minilm(wordnet_definitions(scratch)))
+
+
+def mpnet(scratch: Path) -> Split:
+    """Every second WordNet definition, if it has at most 15 tokens, embedded by all-mpnet-base-v2."""
+    return split(embed_mpnet(wordnet_definitions(scratch)[::2], longest=15))
+
+
+def asking(form: str, embed_texts: Callable[[list[str]], np.ndarray], scratch: Path) -> np.ndarray:
+    """Queries about random WordNet headwords."""
+    headwords = sorted({headword for headword, _ in wordnet_senses(scratch)})
+    return embed_texts([form.format(word) for word in np.random.default_rng(0).choice(headwords, QUERIES, False)])
 
 
 def words(scratch: Path, most: int | None = None) -> Split:
@@ -127,21 +150,37 @@ RECIPES: dict[str, tuple[Callable[[Path], Split], Metric]] = {
     "words-dot": (partial(words, most=100_000), "dot"),
     "sift": (sift, "l2"),
 }
+# Other queries for the points of the set that their name starts with.
+QUERY_RECIPES: dict[str, Callable[[Path], np.ndarray]] = {
+    "minilm-questions": partial(asking, "What does {} mean?", embed_minilm),
+    "minilm-keywords": partial(asking, "{}", embed_minilm),
+    "mpnet-questions": partial(asking, "What does {} mean?", embed_mpnet),
+}
+
+
+def make(name: str, folder: Path) -> Path:
+    path = folder / f"{name}.hdf5"
+    if not path.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            if name in RECIPES:
+                recipe, metric = RECIPES[name]
+                points, queries = recipe(Path(scratch))
+            else:
+                base = Dataset.read(make(name.partition("-")[0], folder))
+                metric, points, queries = base.metric, base.train, QUERY_RECIPES[name](Path(scratch))
+        Dataset.solve(name, metric, points, queries).write(path)
+    return path
 
 
 def main() -> None:
+    names = [*RECIPES, *QUERY_RECIPES]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the files go; those already there are kept")
-    parser.add_argument("--sets", nargs="+", choices=RECIPES, default=list(RECIPES))
+    parser.add_argument("--sets", nargs="+", choices=names, default=names)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in options.sets:
-        path = options.folder / f"{name}.hdf5"
-        if not path.exists():
-            recipe, metric = RECIPES[name]
-            with tempfile.TemporaryDirectory() as scratch:
-                Dataset.solve(name, metric, *recipe(Path(scratch))).write(path)
-        print(path, flush=True)
+        print(make(name, options.folder), flush=True)
 
 
 if __name__ == "__main__":
