@@ -60,3 +60,12 @@ def assert_exact(index, vectors, queries, k, allowed=True, **options):
         assert len(set(rows)) == len(rows)
         assert batch_rows.tolist() == [*rows, *[-1] * (k - len(rows))]
         assert batch_distances.tolist() == [*distances, *[np.inf] * (k - len(rows))]
+
+
+def texts(rng, count, queries, dim=128, words=4000, topics=60):
+    """Passages, keywords and questions, embedded as sums of words. Most of a passage's words belong to its topic."""
+    meanings = rng.normal(size=(words, dim)) + 0.9 * rng.normal(size=(topics, dim))[np.arange(words) % topics]
+    own = rng.integers(topics, size=(count, 1)) + topics * rng.integers(words // topics, size=(count, 6))
+    chosen = np.where(rng.random(own.shape) < 0.2, rng.integers(words, size=own.shape), own)
+    keywords, what_does_it_mean = meanings[rng.choice(words, queries, replace=False)], 0.7 * meanings[0]
+    return (some.astype(np.float32) for some in (meanings[chosen].sum(axis=1), keywords, keywords + what_does_it_mean))

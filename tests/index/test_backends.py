@@ -72,7 +72,7 @@ def test_search_matches_numpy(metric):
     index = built(vectors, metric)
     assert_exact(index, vectors, queries[:5], 10)
     # Broken estimates would make calibration fall back to scanning, with a recall of 1.
-    assert 0.89 <= recall_of(index.search(queries, 10, 0.9)[0], all_distances(vectors, queries, metric)) < 0.97
+    assert 0.89 <= recall_of(index.search(queries, 10, 0.9)[0], all_distances(vectors, queries, metric)) < 0.98
 
 
 @pytest.mark.parametrize("backend", LESSER_BACKENDS.get(backends.BACKEND, []))

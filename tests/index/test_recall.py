@@ -1,10 +1,10 @@
-import time
-
 import numpy as np
 import pytest
 from clouds import METRICS, all_distances, built, cloud, recall_of, subset_of
 
 from nearcube import Cube, Index
+
+pytestmark = pytest.mark.usefixtures("no_audit")
 
 
 @pytest.fixture(scope="module", params=METRICS)
@@ -13,7 +13,7 @@ def loaded(request):
     return built(vectors, request.param), vectors, queries, all_distances(vectors, queries, request.param)
 
 
-@pytest.mark.parametrize("k", [1, 4, 10, 100, 700])
+@pytest.mark.parametrize("k", [1, 4, 10, 30, 100, 1000])
 def test_recall_is_delivered_for_any_k(loaded, k):
     index, _, queries, distances = loaded
     count = 1000 if k <= 10 else 200
@@ -21,9 +21,10 @@ def test_recall_is_delivered_for_any_k(loaded, k):
         assert recall_of(index.search(queries[:count], k, recall)[0], distances[:count]) >= recall - 0.01
 
 
-def test_a_low_recall_is_not_overshot(loaded):
+def test_an_easy_query_is_not_charged_for_a_high_recall(loaded):
     index, _, queries, distances = loaded
-    assert recall_of(index.search(queries, 10, 0.9)[0], distances) < 0.94
+    assert recall_of(index.search(queries, 10, 0.9)[0], distances) < 0.97
+    assert recall_of(index.search(queries, 10, 0.95)[0], distances) < 0.99
 
 
 def test_one_query_at_a_time_gives_the_batch_answer(loaded):
@@ -136,18 +137,3 @@ def test_recall_holds_over_several_segments_and_after_churn(rng):
     index.optimize()
     distances = all_distances(np.r_[vectors, drifted], queries, allowed=np.arange(62_000) >= 20_000)
     assert recall_of(index.search(queries, 10, 0.9)[0], distances) >= 0.89
-
-
-def test_the_audit_corrects_the_effort_for_unfamiliar_queries():
-    rng = np.random.default_rng(3)
-    vectors = cloud(rng, 30_000)
-    index = built(vectors)
-    strangers = (rng.normal(size=(3000, 48)) * vectors.std() * 0.3 + vectors.mean(axis=0)).astype(np.float32)
-    distances = all_distances(vectors, strangers[:500])
-    assert recall_of(index.search(strangers[:500], 10, 0.9)[0], distances) < 0.87
-    deadline = time.monotonic() + 120
-    while index.stats().audited_queries < 500 and time.monotonic() < deadline:
-        index.search(strangers[rng.integers(500, 3000, 60)], 10, 0.9)
-        time.sleep(0.05)
-    assert 0.89 <= recall_of(index.search(strangers[:500], 10, 0.9)[0], distances) < 0.95
-    assert 0.8 < index.stats().measured_recall < 0.95

@@ -10,7 +10,7 @@ from nearcube.errors import DamagedError, NearcubeError, UnavailableError
 from nearcube.model.operations import Operation, Outcome, check_operations
 from nearcube.model.queries import Checkpoint, Describe, Query, R, carry_on
 from nearcube.model.schema import Schema
-from nearcube.query.run import is_quick, run_query
+from nearcube.query.run import run_query, run_quickly
 from nearcube.shard.draft import Draft
 from nearcube.shard.shard import Shard
 from nearcube.shard.snapshot import Snapshot
@@ -87,9 +87,8 @@ class LocalCollection:
         shard = self._shard
         if shard is None or shard.refusal is not None or not shard.is_current:
             return None
-        snapshot = shard.snapshot
         try:
-            return run_query(snapshot, query, carry_on) if is_quick(snapshot, query) else None
+            return run_quickly(shard.snapshot, query)
         except DamagedError as error:
             raise self._damaged(error) from None
 

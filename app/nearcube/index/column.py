@@ -21,7 +21,7 @@ Rows = NDArray[np.int64]
 Positions = NDArray[np.int32]
 
 # Raise this when a column's arrays change: older ones are then rebuilt, not misread.
-_LAYOUT = 3
+_LAYOUT = 5
 _MAX_CODE_AXES = 1024
 # The axes that sparse vectors are projected to, and the pairs that a column for small writes can take.
 _SPARSE_WIDTH, _TAIL_PAIRS = 256, 2**18
@@ -70,7 +70,6 @@ class Column:
             "width": space.width,
             "cells": self.cells,
             "code_axes": space.code_axes,
-            "typical_radius": float(arrays["radius"][0]) if "radius" in arrays else 0.0,
             "tables": 0 if space.cube.nested else space.cube.tables,
             "cube_dims": space.cube.dims,
             "seed": space.cube.seed,

@@ -12,7 +12,7 @@ from nearcube.index.column import Column, ColumnReader, Positions, Rows, Space
 from nearcube.index.dense.calibration import SURE_MARGIN
 from nearcube.index.dense.cells import build_cells, group_places
 from nearcube.index.merging import gather
-from nearcube.index.plan import Distances
+from nearcube.index.plan import Checkpoint, Distances
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES, in_parallel
 from nearcube.index.visits import Visits, nearest_by_scan
@@ -20,8 +20,6 @@ from nearcube.kernels.joining import PIECE, choose_cells, visit_cells
 from nearcube.kernels.layout import SQUARE
 from nearcube.kernels.links import JOIN, reach_of
 from nearcube.settings import Cube, Metric
-
-Checkpoint = Callable[[], None]
 
 # What a thread takes on between checkpoints. The more points it has, the more guests share each cell's panel.
 _MOST_POINTS, _MOST_VISITS, _MOST_PRODUCTS = 16_384, 2**21, 2**35

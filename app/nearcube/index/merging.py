@@ -1,8 +1,9 @@
 """Builds the sealed column that replaces some others."""
 
 from nearcube.index.column import Column, ColumnReader, Space
-from nearcube.index.dense.calibration import calibrate, pick_sample
+from nearcube.index.dense.calibration import calibrate
 from nearcube.index.dense.cells import build_cells
+from nearcube.index.dense.samples import hold_out
 from nearcube.model.vectors import stacked
 
 
@@ -28,6 +29,6 @@ def gather(readers: tuple[ColumnReader, ...], space: Space) -> Column:
 
 def seal(column: Column) -> Column:
     """Give a full segment its cells and its calibration."""
-    sample = pick_sample(len(column.rows), column.space.cube.seed)
+    sample = hold_out(column)
     filed = build_cells(column, sample)
     return Column(filed.space, filed.arrays | calibrate(filed, sample))

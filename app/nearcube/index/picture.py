@@ -60,12 +60,13 @@ def trace(
     """Run a search by its usual plan, with the kernel marking the cells that it opens."""
     if not readers:
         return Trace(query, [], 0)
-    pairs = list(zip(readers, plan.fields, strict=True))
-    opened = [np.zeros(reader.column.cells, np.bool_) if view["stop_threshold"] else None for reader, view in pairs]
+    opened = [np.zeros(view.reader.column.cells, np.bool_) if view.effort.stopping else None for view in plan.views]
     scanned = sum(
-        min(reader.live, view.get("match_count", reader.live)) for reader, view in pairs if not view["stop_threshold"]
+        min(reader.live, selection.size if selection else reader.live)
+        for reader, effort, selection, _ in plan.views
+        if not effort.stopping
     )
-    watched = Plan([view | {"opened": marks} for view, marks in zip(plan.fields, opened, strict=True)])
+    watched = Plan(view._replace(opened=marks) for view, marks in zip(plan.views, opened, strict=True))
     rows = watched.run(query, k, 1, math.inf if radius is None else radius)[0][0]
     rows = rows[(rows >= 0) & (rows != without)][: k - (without is not None)]
     return Trace(stacked([query, vectors_of(readers, readers[0].column.space, rows)]), opened, scanned)

@@ -2,18 +2,17 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nearcube.errors import InvalidInputError
-from nearcube.index.audit import Auditor
 from nearcube.index.column import ColumnReader, Rows, Space, vectors_of
 from nearcube.index.inspection import Placement, bucket_sizes, main_column, place
-from nearcube.index.join import Checkpoint, as_graph, find_groups, find_neighbours, narrowed
+from nearcube.index.join import as_graph, find_groups, find_neighbours, narrowed
 from nearcube.index.picture import Picture, draw, trace
-from nearcube.index.plan import Distances, Plan, leave_out
+from nearcube.index.plan import Checkpoint, Distances, Plan, leave_out, scan_effort
 from nearcube.index.planner import SearchParams, make_plan
 from nearcube.index.subset import Subset
 from nearcube.index.threads import CORES
@@ -22,7 +21,6 @@ from nearcube.model.results import Stats
 from nearcube.model.vectors import SparseVectors, Vectors, as_numbers, as_sparse, check_vectors, is_sparse
 from nearcube.settings import (
     DEFAULT_RECALL,
-    MAX_COORDINATE,
     MAX_K,
     check_whole,
 )
@@ -31,6 +29,21 @@ _MAX_PLANS = 256
 # About a millisecond.
 _QUICK_WORK = 20e6
 _QUICK_ROWS_TO_FILTER = 2000
+_QUICK_PAIRS = 256
+# `SearchParams`, or a plain tuple like it, which is quicker to make.
+_Params = tuple[int, float, Subset | None, bool]
+
+
+class Auditor(Protocol):
+    """Watches some of the live queries. `shard.audit` has the one that is used."""
+
+    has_room: bool
+    version: int
+    measured_recall: float | None
+    audited: int
+
+    def corrected(self, params: SearchParams) -> SearchParams: ...
+    def sample(self, readers: tuple[ColumnReader, ...], params: SearchParams, queries: Vectors) -> None: ...
 
 
 class Searcher:
@@ -44,9 +57,6 @@ class Searcher:
     def __len__(self) -> int:
         return sum(reader.live for reader in self.readers)
 
-    def forget_plans(self) -> None:
-        self._plans.clear()
-
     def search(
         self,
         queries: Any,
@@ -57,27 +67,57 @@ class Searcher:
         subset: Subset | None = None,
         without: int | None = None,
         threads: int | None = None,
+        checkpoint: Checkpoint = lambda: None,
     ) -> tuple[Rows, Distances]:
         """The `k` nearest rows and their exact distances, nearest first, with ties in row order.
 
         One vector gives arrays as long as its hits. A matrix gives (n, k) arrays, padded with -1 and
         inf, and uses `threads` threads (all cores by default). Hits lie within `radius` and `subset`,
-        and are never the row `without`. `recall=1` is exact.
+        and are never the row `without`. `recall=1` is exact. `checkpoint` is called between the pieces
+        of a batch, from any thread, and may raise to end the work.
         """
-        kind = (k, recall, subset, radius is not None)
-        plan = self._plans.get(kind)
-        # The usual call, kept short: a known plan, and one vector that the kernel accepts and checks by itself.
-        if plan and radius is None and without is None and type(queries) is np.ndarray:
-            rows, distances = np.empty(k, np.int64), np.empty(k)
-            try:
-                found = search_one(plan.address, plan.views, queries, math.inf, MAX_COORDINATE, rows, distances)
-            except TypeError:
-                found = -1
-            if found >= 0:
-                if plan.estimated and self._auditor.has_room:
-                    self._auditor.sample(self.readers, SearchParams(*kind), queries[None])
-                return (rows, distances) if found == k else (rows[:found], distances[:found])
-        return self._check_and_search(self.read(queries), SearchParams(*kind), radius, without, threads)
+        params = k, recall, subset, radius is not None
+        if type(queries) is np.ndarray and queries.ndim == 1 and radius is None and without is None:
+            plan = self._plans.get((params, self._auditor.version)) or self._checked_plan(params)
+            if found := self._search_one(plan, params, queries, math.inf, math.inf):
+                return found
+        return self._check_and_search(self.read(queries), SearchParams(*params), radius, without, threads, checkpoint)
+
+    def search_quickly(
+        self, query: Vectors, k: int, recall: float, radius: float | None, subset: Subset | None, without: int | None
+    ) -> tuple[Rows, Distances] | None:
+        """As `search` for one good vector, if that is short enough for an event loop. Else it soon returns None."""
+        if subset is not None and sum(map(subset.unasked, self.readers)) > _QUICK_ROWS_TO_FILTER:
+            return None
+        plan = self._checked_plan(params := (k + (without is not None), recall, subset, radius is not None))
+        spare = _QUICK_WORK - k * (k + 32 * self.space.width)
+        if not isinstance(query, np.ndarray):
+            # The cells may hand a sparse query to the lists, whose work grows with its length.
+            worst = sum(scan_effort(reader, selection).work for reader, _, selection, _ in plan.views)
+            quick = worst < spare and len(query.pairs) <= _QUICK_PAIRS
+            return self.search(query, k, recall, radius=radius, subset=subset, without=without) if quick else None
+        reach = math.inf if radius is None else radius
+        found = self._search_one(plan, params, query, reach, spare) if plan.work < spare else None
+        if found and without is not None:
+            others = np.flatnonzero(found[0] != without)[:k]
+            return found[0][others], found[1][others]
+        return found
+
+    def _search_one(
+        self, plan: Plan, params: _Params, query: Any, radius: float, most_work: float
+    ) -> tuple[Rows, Distances] | None:
+        """The usual call, kept short: one dense vector, which the kernel checks. None if it refuses or gives up."""
+        k = params[0]
+        rows, distances = np.empty(k, np.int64), np.empty(k)
+        try:
+            found = search_one(plan.address, plan.size, query, radius, most_work, rows, distances)
+        except TypeError:
+            return None
+        if found < 0:
+            return None
+        if plan.probes and self._auditor.has_room:
+            self._auditor.sample(self.readers, SearchParams(*params), query[None])
+        return (rows, distances) if found == k else (rows[:found], distances[:found])
 
     def read(self, vectors: Any) -> Vectors:
         if self.space.sparse:
@@ -93,6 +133,7 @@ class Searcher:
         radius: float | None,
         without: int | None,
         threads: int | None,
+        checkpoint: Checkpoint,
     ) -> tuple[Rows, Distances]:
         _check_params(params)
         if threads is not None:
@@ -105,8 +146,9 @@ class Searcher:
         if self.readers:
             params = params if without is None else params._replace(k=k + 1)
             plan = self._plan(params)
-            rows, distances, _ = plan.run(matrix, params.k, threads or CORES, math.inf if radius is None else radius)
-            if plan.estimated and self._auditor.has_room:
+            reach = math.inf if radius is None else radius
+            rows, distances, _ = plan.run(matrix, params.k, threads or CORES, reach, checkpoint=checkpoint)
+            if plan.probes and self._auditor.has_room:
                 self._auditor.sample(self.readers, params, matrix)
             if without is not None:
                 rows, distances = leave_out(without, rows, distances)
@@ -114,24 +156,19 @@ class Searcher:
             rows, distances = np.full((len(matrix), k), -1), np.full((len(matrix), k), math.inf)
         return (rows, distances) if queries.ndim == 2 else (rows[rows >= 0], distances[rows >= 0])
 
-    def _plan(self, params: SearchParams) -> Plan:
-        if (plan := self._plans.get(params)) is None:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            plan = self._plans[params] = make_plan(self.readers, params, self._auditor.shift(params))
-            self._auditor.plan_caches.add(self)
+    def _checked_plan(self, params: _Params) -> Plan:
+        if (plan := self._plans.get((params, self._auditor.version))) is None:
+            _check_params(params := SearchParams(*params))
+            plan = self._plan(params)
         return plan
 
-    def is_quick(self, k: int, recall: float, subset: Subset | None = None) -> bool:
-        """Whether one such search is short enough to run on an event loop."""
-        if (plan := self._plans.get((k, recall, subset, False))) is None:
-            _check_params(params := SearchParams(k, recall, subset, False))
-            if not self.readers:
-                return True
-            if subset is not None and sum(map(subset.unasked, self.readers)) > _QUICK_ROWS_TO_FILTER:
-                return False
-            plan = self._plan(params)
-        return plan.work + k * (k + 32 * self.space.width) < _QUICK_WORK
+    def _plan(self, params: SearchParams) -> Plan:
+        key = params, self._auditor.version
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = make_plan(self.readers, self._auditor.corrected(params))
+        return plan
 
     def duplicates(
         self,

@@ -32,11 +32,6 @@ class Selection:
             self._weights = weights
         return self._weights
 
-    def density(self, reader: ColumnReader) -> float:
-        """The share of a match's cell that matches, on average: small only if matches are scattered among others."""
-        weights = self.weights(reader)
-        return float(np.average(weights / reader.column.arrays["cell_sizes"], weights=weights))
-
 
 class Subset:
     """The rows that a search may return.

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nearcube.index.column import ColumnReader, Positions, dequantize
-from nearcube.index.dense.calibration import SURE_MARGIN, pick_sample, step_reaching, trusted_recall
-from nearcube.index.plan import Plan, leave_out, scan_effort, view
+from nearcube.index.dense.calibration import SURE_MARGIN
+from nearcube.index.plan import Plan, View, ignoring, leave_out, scan_effort
+from nearcube.index.recall import pick_sample, step_reaching, trusted_recall
 from nearcube.index.threads import CORES
 from nearcube.kernels.layout import UNIT
 
@@ -91,7 +92,7 @@ class Visits:
 
 def nearest_by_scan(reader: ColumnReader, points: Positions, k: int, unequal: bool = False) -> tuple[Positions, Points]:
     """The positions and distances of the k others nearest to some of a reader's points, or of the k unequal ones."""
-    exact, queries = Plan([view(reader, scan_effort(reader, margin=SURE_MARGIN))]), reader.column.vectors[points]
-    rows, distances, _ = exact.run(queries, k + 1, CORES, skipped=points if unequal else points[:0])
+    exact, queries = Plan([View(reader, scan_effort(reader, margin=SURE_MARGIN))]), reader.column.vectors[points]
+    rows, distances, _ = exact.run(queries, k + 1, CORES, lessons=ignoring(points if unequal else points[:0]))
     rows, distances = leave_out(reader.rows[points, None], rows, distances)
     return np.searchsorted(reader.rows, rows).astype(np.int32), distances

@@ -8,12 +8,13 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numba
 import numpy as np
 from numba import types
-from numba.core import caching, registry
+from numba.core import caching, codegen, compiler, registry
 from numba.misc.appdirs import AppDirs
 from numpy.typing import NDArray
 
@@ -74,6 +75,26 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, result)
 
 
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Numba would optimise and assemble each inner kernel, and then do so again in every caller."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        # With no machine code, there is nowhere to note the function's Python environment, which kernels never use.
+        return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+
+class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing_context: Any, target_context: Any, _: Any, *rest: Any) -> None:
+        super().__init__(typing_context, target_context, _LinkOnlyLibrary(target_context.codegen(), "kernel"), *rest)
+
+
 # No reassociation: a distance must come out the same wherever it is computed.
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _entries: list[Any] = []
@@ -85,7 +106,8 @@ def _hints(function: Callable[..., Any]) -> list[Any]:
 
 
 def _inner(function: Function, forceinline: bool) -> Function:
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, _nrt=False, forceinline=forceinline, **_OPTIONS)
+    inner = {"no_cpython_wrapper": True, "_nrt": False, "pipeline_class": _LinkOnlyCompiler}
+    dispatcher = numba.njit(function, forceinline=forceinline, **inner, **_OPTIONS)
     find_template = dispatcher.get_call_template
 
     def as_annotated(args: Any, keywords: Any) -> Any:

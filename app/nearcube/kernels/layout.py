@@ -35,6 +35,8 @@ COLUMN = Struct(
         "centroid_scales": FLOATS,
         "centroid_biases": FLOATS,
         "penalties": FLOATS,
+        "radii": FLOATS,
+        "mean_square": FLOATS,
     },
     # Plain cubes rank them by their places in the grid.
     {"cell_centres": FLOATS},
@@ -56,7 +58,6 @@ COLUMN = Struct(
     signs=FLOATS,
     cells=int,
     code_axes=int,
-    typical_radius=float,
     tables=int,
     cube_dims=int,
     # Sparse vectors are projected by the ±1 map of this seed.
@@ -69,17 +70,25 @@ VIEW = Struct(
     {"alive": BYTES},
     {"chosen": BYTES, "match_count": int},
     {"matches": INTS},
-    # How many of each cell's points may be returned.
-    {"weights": INTS},
+    # Without these, the search is a scan.
+    {
+        # How many of each cell's points may be returned.
+        "weights": INTS,
+        # Cells are probed until the risk is below this. See `stopping`.
+        "stop_threshold": float,
+        # A query counts as novel past this remoteness, in units of the spread.
+        "familiar": float,
+        "spread": float,
+        # A sparse query goes to the lists if it is more remote than this, or takes more work.
+        "most_remote": float,
+        "most_work": float,
+    },
     # A byte for each cell, which is set when the cell is probed.
     {"opened": BYTES},
     column=int,
     count=int,
-    # Cells are probed until one promises less than this; 0 scans the int8 vectors instead.
-    stop_threshold=float,
     # How many standard errors an estimate may be off; infinite for a proven bound.
     margin=float,
-    work=float,
 )
 VIEW_SIZE = VIEW.size
 column_at, view_at = COLUMN.at, VIEW.at

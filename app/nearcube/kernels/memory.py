@@ -69,7 +69,7 @@ BYTES, INTS, LONGS, FLOATS, DOUBLES = (
 )
 _DTYPES = {kind: [np.dtype(kind.dtype.name)] for kind in (BYTES, INTS, LONGS, FLOATS, DOUBLES)}
 _DTYPES[BYTES] += [np.dtype(np.uint8), np.dtype(np.bool_)]
-as_bytes, as_ints, as_longs, as_floats = map(_caster, (BYTES, INTS, LONGS, FLOATS))
+as_bytes, as_ints, as_longs, as_floats, as_doubles = map(_caster, (BYTES, INTS, LONGS, FLOATS, DOUBLES))
 
 
 @intrinsic

@@ -108,6 +108,7 @@ def scan_sparse(ranking: Record, view: Record, memory: int) -> None:
             postings += lists[3 * term + 1] - lists[3 * term]
         if postings * POSTING_WORK < allowed * (count + column.vector_starts[view.count] / view.count) * PAIR_WORK:
             _add_lists(ranking, view, lists, count, sums)
+            ranking.work += postings * POSTING_WORK
             return
     for place in range(allowed):
         _measure(ranking, view, view.matches[place] if address(view.matches) else place)

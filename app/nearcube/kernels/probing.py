@@ -1,4 +1,4 @@
-"""Looks up the buckets likeliest to hold a query's neighbours, in waves, until they stop yielding."""
+"""Looks up the buckets likeliest to hold a query's neighbours, in waves, until few can be left."""
 
 import math
 
@@ -34,10 +34,10 @@ from nearcube.kernels.ordering import next_wave, order_size, start_order
 from nearcube.kernels.quantization import factors_of
 from nearcube.kernels.ranking import is_allowed, is_masked, is_unbeatable, refine, whole_lines
 from nearcube.kernels.selection import GONE, lowest_and_step, threshold
+from nearcube.kernels.stopping import PROGRESS, judge, note_wave, novelty, trace_wave
 
 _CANDIDATES = 4096
-# What opening a cell costs, in points scanned.
-_CELL_COST = 30
+_CELL_MARGIN = 1.3
 
 PROBE = Struct(
     tables=BYTES,
@@ -52,11 +52,12 @@ PROBE = Struct(
     chosen=INTS,
 )
 _probe_at, _PROBE_SIZE = PROBE.at, PROBE.size
+_progress_at, _PROGRESS_SIZE = PROGRESS.at, PROGRESS.size
 
 
 @inline
 def _own_size(column: Record) -> int:
-    return whole_lines(_PROBE_SIZE + LINE + 4 * column.code_axes + 12 * (_CANDIDATES + 3 * LANES))
+    return whole_lines(_PROBE_SIZE + _PROGRESS_SIZE + LINE + 4 * column.code_axes + 12 * (_CANDIDATES + 3 * LANES))
 
 
 @inline
@@ -67,7 +68,7 @@ def probe_size(column: Record) -> int:
 @kernel
 def _start_probe(memory: int, column: Record) -> Record:
     probe = _probe_at(memory)
-    probe.tables = as_bytes(memory + whole_lines(_PROBE_SIZE))
+    probe.tables = as_bytes(memory + whole_lines(_PROBE_SIZE + _PROGRESS_SIZE))
     probe.estimates = as_floats(advance(probe.tables, 4 * column.code_axes))
     probe.tags = as_ints(advance(probe.estimates, _CANDIDATES + 3 * LANES))
     probe.chosen = advance(probe.tags, _CANDIDATES + 3 * LANES)
@@ -180,51 +181,42 @@ def _scan_wave(ranking: Record, view: Record, probe: Record, order: Record) -> N
     probe.count = count
 
 
-@inline
-def _promise(ranking: Record, column: Record, cost: float, gap: float) -> float:
-    """How likely further cells are to hold a neighbour, for each point scanned.
-
-    It is high while the best points are recent finds and the next cells score nearly as well as the first.
-    """
-    hits, times = 0, 0.0
-    while hits < ranking.best_count and ranking.best_scores[hits] <= ranking.bound:
-        hits, times = hits + 1, times + ranking.best_times[hits]
-    scale = ranking.bound if ranking.squares else column.typical_radius
-    fading = 1.0 if column.tables else math.exp(-4 * min(gap / (scale + 1e-36), 3.0))
-    promise: float = (times / (cost * max(hits, 1)) + 0.02) * fading / cost
-    return promise
-
-
 @kernel
-def probe_cells(ranking: Record, view: Record, memory: int) -> None:
-    """Search one column's buckets, working in `probe_size` bytes at `memory`."""
+def probe_cells(ranking: Record, view: Record, memory: int, most_work: float) -> bool:
+    """Search one column's buckets, in `probe_size` bytes at `memory`. Gives up, with False, past `most_work`."""
     column = column_at(view.column)
     probe, width, axes = _start_probe(memory, column), column.width, column.code_axes
     _fill_tables(probe, ranking.int8_vector, width, axes, ranking.values)
     # The standard error of the sign-code estimator, whose signs keep 2/pi of their axes' share of a residual.
     probe.allowance = 2 * view.margin * math.sqrt(axes / width * (1 - 2 / math.pi * axes / width))
     reach = math.sqrt(factors_of(ranking.int8_vector, width)[SQUARE])
-    low_offset = probe.offset - probe.allowance * reach
+    # A cell that is misjudged only comes a wave late, so cells need less of a margin than points.
+    low_offset = probe.offset - probe.allowance * reach * min(_CELL_MARGIN / view.margin, 1.0)
     order = start_order(memory + _own_size(column), ranking, view, probe.tables, probe.unit, low_offset)
 
-    nearest = limit = cost = 0.0
+    progress = _progress_at(memory + _PROBE_SIZE)
+    nearest = limit = progress.allowed = progress.cost = progress.points = progress.contrast = 0.0
     fair_cost = view.count / column.cells * 2
     while limit < FAR and not is_unbeatable(ranking):
+        if ranking.work > most_work:
+            return False
         previous, opened = limit, order.opened
         low, limit = next_wave(order, ranking, max(2, opened // 2))
         # Cells that a filter has all but emptied say little by their centroids, so judging starts after them.
-        nearest, cost_before = (previous if opened else low) if cost < fair_cost else nearest, cost
-        for i in range(order.wave_size):
-            cell = order.wave_cells[i]
-            cost += view.weights[cell] * (1 + _CELL_COST / column.cell_sizes[cell])
+        nearest = (previous if opened else low) if progress.cost < fair_cost else nearest
+        for line in range(0, 2 * (2 * axes + BLOCK_EXTRA) if order.wave_size else 0, LINE):
+            prefetch(advance(_first_block(column, order.wave_cells[0]), line))
         for i in range(order.wave_size if address(view.opened) else 0):
             view.opened[order.wave_cells[i]] = 1
-        ranking.time = (cost_before + cost) / 2
+        note_wave(progress, ranking, view, order)
         _scan_wave(ranking, view, probe, order)
         _drain(ranking, view, probe)
-        if (
-            cost >= fair_cost
-            and ranking.bound < FAR
-            and _promise(ranking, column, cost, limit - nearest) < view.stop_threshold
-        ):
-            break
+        if limit >= FAR or progress.cost < fair_cost or ranking.bound >= FAR:
+            continue
+        risk, remoteness = judge(progress, ranking, limit - nearest)
+        if address(ranking.trace):
+            if trace_wave(ranking, risk, remoteness):
+                break
+        elif risk + novelty(remoteness, view.familiar, view.spread) < view.stop_threshold:
+            return bool(remoteness <= view.most_remote)
+    return True

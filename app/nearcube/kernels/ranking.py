@@ -23,6 +23,7 @@ from nearcube.kernels.memory import (
     address,
     advance,
     as_bytes,
+    as_doubles,
     as_floats,
     as_ints,
     as_longs,
@@ -53,6 +54,10 @@ RANKING = Struct(
     # Calibration leaves out the points that have this int8 vector.
     skipped=BYTES,
     work=float,
+    # Calibration also has each wave traced, until k points within the true k-th distance are found.
+    trace=DOUBLES,
+    goal=float,
+    waves=int,
     # The rest starts again in each column.
     column=int,
     int8_vector=BYTES,
@@ -114,6 +119,7 @@ def start_ranking(
     ranking.query, ranking.query_square = query, square_of(column, query)
     ranking.k, ranking.radius, ranking.rows, ranking.distances = k, radius, rows, distances
     ranking.found, ranking.work, ranking.skipped = 0, 0.0, as_bytes(0)
+    ranking.trace, ranking.waves = as_doubles(0), 0
     ranking.values = as_floats(memory + whole_lines(_RANKING_SIZE))
     ranking.int8_vector = as_bytes(advance(ranking.values, width))
     ranking.best = as_ints(advance(ranking.int8_vector, width + 2 * LINE))

@@ -10,7 +10,6 @@ from nearcube.kernels.compiler import (
     Doubles,
     FloatRows,
     Floats,
-    Ints,
     LongRows,
     Longs,
     Pointer,
@@ -38,6 +37,7 @@ from nearcube.kernels.ranking import (
     start_ranking,
     whole_lines,
 )
+from nearcube.settings import MAX_COORDINATE
 
 # Probing follows at least this many neighbours in each column, whatever other columns or a radius allow.
 FLOOR = 10
@@ -46,6 +46,7 @@ BATCH = 128
 _TILE = TILE_GROUPS * LANES
 _CHUNK = 512
 _FEWEST_FOR_TILES = 4
+SKIPPED, GOAL, TRACE = range(3)
 
 
 @kernel
@@ -65,18 +66,25 @@ def _scan_length(view: Record) -> int:
     return length
 
 
+@inline
+def _probes(view: Record) -> bool:
+    return bool(address(view.weights))
+
+
 @kernel
-def _search_column(ranking: Record, view: Record, memory: int) -> None:
-    if view.stop_threshold:
-        enter_column(ranking, view, min(ranking.k, FLOOR))
-        probe_cells(ranking, view, memory)
+def _search_column(ranking: Record, view: Record, memory: int, most_work: float) -> bool:
+    """Returns False if probing gave up."""
+    enter_column(ranking, view, min(ranking.k, FLOOR) * _probes(view))
+    if _probes(view):
+        if not probe_cells(ranking, view, memory, most_work):
+            return False
     else:
-        enter_column(ranking, view, 0)
         for start in range(0, _scan_length(view), _CHUNK):
             if is_unbeatable(ranking):
                 break
             refine(ranking, as_ints(memory), _allowed_positions(view, start, as_ints(memory)))
     rescore(ranking)
+    return True
 
 
 @inline
@@ -139,8 +147,13 @@ def _working_size(plan: int, views: int) -> int:
 
 
 @entry
-def search_one(plan: int, views: int, query: Floats, radius: float, limit: float, rows: Longs, out: Doubles) -> int:
-    """Write a dense query's nearest rows and their distances, and return how many. -1 asks for it to be checked."""
+def search_one(plan: int, views: int, query: Floats, radius: float, most_work: float, rows: Longs, out: Doubles) -> int:
+    """Write a dense query's nearest rows and their distances, and return how many.
+
+    -1 says that the query is yet to be checked, or that probing passed `most_work`.
+    """
+    if not views:
+        return -1
     first, k = column_at(view_at(plan).column), len(rows)
     if len(query) != first.dim or not first.dim:
         return -1
@@ -149,52 +162,85 @@ def search_one(plan: int, views: int, query: Floats, radius: float, limit: float
     memory = whole_lines(address(pointer(scratch)))
     ranking = start_ranking(memory, first, pointer(query), k, radius, pointer(rows), pointer(out))
     found = -1
-    if ranking.query_square <= limit * limit and (ranking.query_square or first.metric != COSINE):
+    if ranking.query_square <= MAX_COORDINATE**2 and (ranking.query_square or first.metric != COSINE):
+        done = True
         for number in range(views):
-            _search_column(ranking, view_at(plan + number * VIEW_SIZE), memory + size)
-        found = ranking.found
+            done = done and _search_column(ranking, view_at(plan + number * VIEW_SIZE), memory + size, most_work)
+        found = ranking.found if done else -1
     keep_alive(scratch)
     return found
 
 
-@entry
-def search_many(
-    plan: int, views: int, queries: FloatRows, radius: float, skipped: Ints, rows: LongRows, out: DoubleRows
-) -> float:
-    """Search for up to `BATCH` checked queries, and return the work done, roughly in bytes read.
-
-    `skipped` is empty, or gives each query a position in the first column whose equals it ignores.
-    """
-    first, (count, k) = column_at(view_at(plan).column), rows.shape
-    width = first.width
-    size = ranking_size(width, k)
-    scanning = _tiles_size(width) if first.dim else postings_size(queries.size // 2)
-    scratch = np.empty(LINE + count * size + max(_working_size(plan, views), scanning), np.int8)
-    rankings = whole_lines(address(pointer(scratch)))
-    vector = pointer(queries)
+@kernel
+def _start_batch(
+    rankings: int, first: Record, vector: Pointer, radius: float, lessons: DoubleRows, rows: LongRows, out: DoubleRows
+) -> None:
+    count, k = rows.shape
     for query in range(count):
-        answer = advance(pointer(rows), query * k)
-        ranking = start_ranking(
-            rankings + query * size, first, vector, k, radius, answer, advance(pointer(out), query * k)
-        )
+        memory, answer = rankings + query * ranking_size(first.width, k), advance(pointer(rows), query * k)
+        ranking = start_ranking(memory, first, vector, k, radius, answer, advance(pointer(out), query * k))
         vector = advance(vector, vector_size(first, vector))
-        if len(skipped):
-            ranking.skipped = as_bytes(factors_of(int8_at(first.int8_vectors, skipped[query], width), width))
-    for number in range(views):
-        view = view_at(plan + number * VIEW_SIZE)
-        if not (first.dim or view.stop_threshold):
-            for query in range(count):
-                scan_sparse(ranking_at(rankings + query * size), view, rankings + count * size)
-        elif view.stop_threshold or count < _FEWEST_FOR_TILES:
-            for query in range(count):
-                _search_column(ranking_at(rankings + query * size), view, rankings + count * size)
-        else:
-            _scan_together(rankings, size, count, view, rankings + count * size)
+        if len(lessons) and lessons[query, SKIPPED] >= 0:
+            own = int8_at(first.int8_vectors, int(lessons[query, SKIPPED]), first.width)
+            ranking.skipped = as_bytes(factors_of(own, first.width))
+        if lessons.shape[1] > TRACE:
+            ranking.goal = lessons[query, GOAL]
+            ranking.trace = advance(pointer(lessons), query * lessons.shape[1] + TRACE)
+
+
+@kernel
+def _end_batch(rankings: int, size: int, count: int) -> float:
     work = 0.0
     for query in range(count):
         ranking = ranking_at(rankings + query * size)
-        for place in range(ranking.found, k):
+        for place in range(ranking.found, ranking.k):
             ranking.rows[place], ranking.distances[place] = -1, math.inf
         work += ranking.work
+    return work
+
+
+@entry
+def search_dense(
+    plan: int, views: int, queries: FloatRows, radius: float, lessons: DoubleRows, rows: LongRows, out: DoubleRows
+) -> float:
+    """Search for up to `BATCH` checked queries, and return the work done, roughly in bytes read.
+
+    `lessons` is for calibration. It is empty, or has for each query a position in the first column
+    whose equals it ignores (or -1), and then perhaps its goal and room for its trace.
+    """
+    first, (count, k) = column_at(view_at(plan).column), rows.shape
+    size = ranking_size(first.width, k)
+    scratch = np.empty(LINE + count * size + max(_working_size(plan, views), _tiles_size(first.width)), np.int8)
+    rankings = whole_lines(address(pointer(scratch)))
+    _start_batch(rankings, first, pointer(queries), radius, lessons, rows, out)
+    for number in range(views):
+        view = view_at(plan + number * VIEW_SIZE)
+        if _probes(view) or count < _FEWEST_FOR_TILES:
+            for query in range(count):
+                _search_column(ranking_at(rankings + query * size), view, rankings + count * size, math.inf)
+        else:
+            _scan_together(rankings, size, count, view, rankings + count * size)
+    work = _end_batch(rankings, size, count)
+    keep_alive(scratch)
+    return work
+
+
+@entry
+def search_sparse(
+    plan: int, views: int, queries: FloatRows, radius: float, lessons: DoubleRows, rows: LongRows, out: DoubleRows
+) -> float:
+    """As `search_dense`. A query for which the cells cannot vouch is answered by the lists."""
+    first, (count, k) = column_at(view_at(plan).column), rows.shape
+    size, working = ranking_size(first.width, k), max(_working_size(plan, views), postings_size(queries.size // 2))
+    scratch = np.empty(LINE + count * size + working, np.int8)
+    rankings = whole_lines(address(pointer(scratch)))
+    _start_batch(rankings, first, pointer(queries), radius, lessons, rows, out)
+    for number in range(views):
+        view, memory = view_at(plan + number * VIEW_SIZE), rankings + count * size
+        for query in range(count):
+            ranking = ranking_at(rankings + query * size)
+            if not (_probes(view) and _search_column(ranking, view, memory, ranking.work + view.most_work)):
+                scan_sparse(ranking, view, memory)
+    work = _end_batch(rankings, size, count)
     keep_alive(scratch)
     return work

@@ -1,7 +1,5 @@
 """Queries on one named vector: neighbours, near-duplicates, and looks at its index."""
 
-import time
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,7 +8,6 @@ import numpy as np
 from nearcube.errors import InvalidInputError, InvalidVectorError
 from nearcube.index.inspection import Placement
 from nearcube.index.picture import Picture
-from nearcube.index.threads import CORES
 from nearcube.model.filters import Filter
 from nearcube.model.ids import no_such_point
 from nearcube.model.limits import MAX_INSPECTED_POINTS
@@ -23,6 +20,7 @@ from nearcube.model.queries import (
     Inspect,
     Nearest,
     NearestBatch,
+    carry_on,
     check_effort,
     check_query_vector,
     check_query_vectors,
@@ -33,11 +31,6 @@ from nearcube.query.filtering import FilterSubset, subset_of
 from nearcube.query.reading import is_quick_to_read, read_rows
 from nearcube.settings import check_whole
 from nearcube.shard.snapshot import Snapshot
-
-# A plan's work is reckoned for usual queries, and a longer sparse one may take far more.
-QUICK_PAIRS = 256
-# A batch goes in pieces, between which it can be ended: at first so many queries a core, then more if that is quick.
-_FIRST_PIECE, _PIECE_SECONDS = 64, 0.1
 
 
 def nearest(snapshot: Snapshot, query: Nearest, checkpoint: Checkpoint) -> Hits:
@@ -52,13 +45,20 @@ def nearest(snapshot: Snapshot, query: Nearest, checkpoint: Checkpoint) -> Hits:
     return Hits(read_rows(snapshot, rows, include, checkpoint), distances)
 
 
-def is_quick(snapshot: Snapshot, query: Nearest) -> bool:
-    k, recall, _, tree, include, using = query.search
-    name, target = snapshot.schema.resolve(using), query.target
-    if snapshot.schema.vectors[name].sparse and (type(target) is not SparseVectors or len(target.pairs) > QUICK_PAIRS):
-        return False
+def nearest_quickly(snapshot: Snapshot, query: Nearest) -> Hits | None:
+    """None if the search is, or turns out to be, too long for an event loop."""
+    k, recall, radius, tree, include, using = query.search
+    name = snapshot.schema.resolve(using)
+    is_unchecked_sparse = snapshot.schema.vectors[name].sparse and type(query.target) is not SparseVectors
+    if is_unchecked_sparse or not is_quick_to_read(snapshot, k, include):
+        return None
+    vector, own = _target(snapshot, name, query.target)
     subset = None if tree is None else subset_of(snapshot, tree, name)
-    return is_quick_to_read(snapshot, k, include) and snapshot.searcher(name).is_quick(k, recall, subset)
+    try:
+        found = snapshot.searcher(name).search_quickly(vector, k, recall, radius, subset, own)
+    except InvalidVectorError:
+        return None  # `nearest` words the refusal.
+    return Hits(read_rows(snapshot, found[0], include, carry_on), found[1]) if found else None
 
 
 def nearest_batch(snapshot: Snapshot, query: NearestBatch, checkpoint: Checkpoint) -> HitTable:
@@ -67,14 +67,8 @@ def nearest_batch(snapshot: Snapshot, query: NearestBatch, checkpoint: Checkpoin
     check_effort(k, recall)
     vectors = check_query_vectors(query.vectors, snapshot.schema.vectors[name], k)
     subset = _subset(snapshot, tree, name, checkpoint)
-    search = partial(snapshot.searcher(name).search, k=k, recall=recall, radius=radius, subset=subset)
-    rows, distances = np.empty((len(vectors), k), np.int64), np.empty((len(vectors), k))
-    start, size = 0, _FIRST_PIECE * CORES
-    while start < len(vectors):
-        checkpoint()
-        began, some = time.monotonic(), slice(start, start := start + size)
-        rows[some], distances[some] = search(vectors[some])
-        size *= 4 if time.monotonic() - began < _PIECE_SECONDS / 4 else 1
+    searcher = snapshot.searcher(name)
+    rows, distances = searcher.search(vectors, k, recall, radius=radius, subset=subset, checkpoint=checkpoint)
     return HitTable(read_rows(snapshot, rows[rows >= 0], include, checkpoint), distances)
 
 

@@ -36,8 +36,11 @@ def run_query(snapshot: Snapshot, query: Query[R], checkpoint: Checkpoint = carr
     return answer
 
 
-def is_quick(snapshot: Snapshot, query: Query[Any]) -> bool:
-    """Whether a query is short enough to run on an event loop."""
+def run_quickly(snapshot: Snapshot, query: Query[R]) -> R | None:
+    """The answer, if that is short enough to find on an event loop."""
+    answer: Any = None
     if type(query) is queries.Nearest:
-        return nearest.is_quick(snapshot, query)
-    return type(query) is queries.Get and reading.is_quick_to_read(snapshot, len(query.ids), query.include)
+        answer = nearest.nearest_quickly(snapshot, query)
+    elif type(query) is queries.Get and reading.is_quick_to_read(snapshot, len(query.ids), query.include):
+        answer = reading.get(snapshot, query, carry_on)
+    return answer  # type: ignore[no-any-return]

@@ -7,9 +7,8 @@ from numpy.typing import ArrayLike
 
 from nearcube.index.column import Rows
 from nearcube.index.inspection import Placement
-from nearcube.index.join import Checkpoint
 from nearcube.index.picture import Picture
-from nearcube.index.plan import Distances
+from nearcube.index.plan import Checkpoint, Distances
 from nearcube.index.searcher import Searcher, as_rows
 from nearcube.index.subset import Subset
 from nearcube.model.points import Points, VectorColumn

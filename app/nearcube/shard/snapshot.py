@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearcube.index.audit import Auditor
 from nearcube.index.column import Rows, Space
 from nearcube.index.merging import tail_capacity
 from nearcube.index.searcher import Searcher
@@ -14,6 +13,7 @@ from nearcube.kernels.layout import MAX_SEGMENT
 from nearcube.model.points import Points
 from nearcube.model.queries import Include
 from nearcube.model.schema import Schema
+from nearcube.shard.audit import Auditor
 from nearcube.shard.fields import WantedIds
 from nearcube.shard.segment import SegmentReader
 

@@ -14,7 +14,7 @@ from nearcube.index.sparse.postings import invert
 from nearcube.index.threads import in_parallel
 from nearcube.kernels.clustering import average_cells, encode_cells, group_by_cell, reassign
 from nearcube.kernels.lanes import LANES
-from nearcube.kernels.layout import BLOCK_EXTRA
+from nearcube.kernels.layout import BLOCK_EXTRA, SQUARE
 from nearcube.kernels.memory import aligned
 from nearcube.kernels.panels import STRIP
 from nearcube.model.vectors import SparseVectors
@@ -129,6 +129,7 @@ def _nested_tables(
         np.concatenate([f.centroids for f in clusterings]),
         np.concatenate([f.spreads for f in clusterings]),
     )
+    squares = int8_vectors.view(np.float32)[:, space.width // 4 + SQUARE]
     penalties = -_RADIUS_BONUS * np.sqrt(spreads) if space.metric == "dot" else _SPREAD_PENALTY * spreads
     return assignments, {
         "table_starts": starts,
@@ -136,7 +137,8 @@ def _nested_tables(
         "centroid_panel": _panel(centroids),
         **_sign_codes(centroids, penalties, space),
         "penalties": np.pad(penalties, (0, -len(centroids) % STRIP)),
-        "radius": np.sqrt(spreads.mean(keepdims=True)),
+        "radii": np.sqrt(spreads),
+        "mean_square": np.array([squares.mean(dtype=np.float64)], np.float32),
     }
 
 
