@@ -1,41 +1,123 @@
-"""Load each set over HTTP, and check that its queries get the recall they ask for."""
+"""Check that every kind of query gets the recall that it asks for, with no audit behind it."""
 
 import argparse
-import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from benchmarks import machine
-from benchmarks.datasets import Dataset
-from benchmarks.remote import Collection, delivered, nearcube_server
+import numpy as np
+from scipy import sparse
+
+from benchmarks import machine, workloads
+from benchmarks.datasets import TIE, Dataset, distances
 from benchmarks.results import RESULTS, save
 from benchmarks.tables import promise_table
-from benchmarks.traffic import drive
+from benchmarks.texts import definitions, passages, tf_idf
+from nearcube import Index
+from nearcube.index import Subset
+from nearcube.settings import Metric
+from nearcube.shard.audit import Auditor
 
-# The least mean recall that keeps the promise.
-PROMISED = {0.9: 0.89, 0.98: 0.97, 1: 1}
+QUERIES = 500
+ASKED = [(10, 0.9), (10, 0.95), (10, 0.98), (1, 0.98), (100, 0.98), (1000, 0.98)]
+ALLOWANCE = 0.01
+FILTERED = "a new filter on each"
+_AT_ONCE = 125
+
+
+class Case(NamedTuple):
+    name: str
+    metric: Metric
+    points: Any
+    # By kind. Each of the kind `FILTERED` may return its own random half of the points.
+    queries: dict[str, Any]
+
+
+def dense_cases(folder: Path, random: np.random.Generator) -> Iterator[Case]:
+    for name in ("fashion", "minilm", "mpnet", "sift", "words", "words-dot"):
+        data = Dataset.read(folder / f"{name}.hdf5")
+        kinds = {"held out": data.test}
+        for kind in ("questions", "keywords"):
+            if (path := folder / f"{name}-{kind}.hdf5").exists():
+                kinds[kind] = Dataset.read(path).test
+        made = workloads.derived(data.train, data.metric, QUERIES, random)
+        made |= workloads.rescaled(data.test) if data.metric == "l2" else {}
+        filtered = {FILTERED: kinds["questions"]} if "questions" in kinds else {}
+        yield Case(name, data.metric, data.train, kinds | made | filtered)
+        if name == "minilm":
+            for noise in (0.1, 0.5):
+                points = workloads.families(random.permutation(data.train)[:5000], 12, noise, random)
+                yield Case(f"5,000 of minilm × 12, noise {noise}", "cosine", points, kinds | {FILTERED: data.test})
+        if name == "fashion":
+            yield Case("4,000 of fashion × 12 brightnesses", "l2", workloads.brightnesses(data.train[:4000], 12), kinds)
+
+
+def sparse_case(folder: Path, random: np.random.Generator) -> Case:
+    texts = definitions(folder)
+    stored = random.permutation(passages(texts, 16, random)).tolist()
+    kinds = {
+        "held out": stored[:QUERIES],
+        "four words": [" ".join(random.permutation(text.split())[:4]) for text in stored[:QUERIES]],
+        "unseen passages": random.permutation(passages(texts[len(texts) // 2 :], 1, random))[:QUERIES].tolist(),
+    }
+    matrix = tf_idf([text for some in kinds.values() for text in some] + stored[QUERIES:], "trigrams")
+    queries = {kind: matrix[QUERIES * n : QUERIES * (n + 1)] for n, kind in enumerate(kinds)}
+    return Case("edited passages, sparse", "cosine", matrix[QUERIES * len(kinds) :], queries)
+
+
+def delivered(index: Index, case: Case, kind: str, random: np.random.Generator) -> dict[str, float]:
+    """Mean recall against brute force in float64, for each of `ASKED`."""
+    found = dict.fromkeys(ASKED, 0.0)
+    for start in range(0, QUERIES, _AT_ONCE):
+        queries = case.queries[kind][start : start + _AT_ONCE]
+        if sparse.issparse(queries):
+            true = 1 - (queries.astype(np.float64) @ case.points.T).toarray()
+        else:
+            true = distances(queries, case.points, case.metric)
+        subsets = []
+        if kind == FILTERED:
+            true[random.random(true.shape) < 0.5] = np.inf
+            subsets = [_subset(np.flatnonzero(np.isfinite(line))) for line in true]
+        nearest = np.sort(np.partition(true, 1000, axis=1)[:, :1000], axis=1)
+        for k, recall in ASKED:
+            each = [index.search(query, k, recall, subset=own)[0] for query, own in zip(queries, subsets, strict=False)]
+            rows, limits = np.array(each) if each else index.search(queries, k, recall)[0], nearest[:, k - 1, None]
+            right = (np.take_along_axis(true, rows, 1) <= limits + TIE * abs(limits)) & (rows >= 0)
+            found[k, recall] += right.sum() / (k * QUERIES)
+    return {f"k = {k}, {recall}": round(share, 4) for (k, recall), share in found.items()}
+
+
+def _subset(rows: np.ndarray) -> Subset:
+    return Subset(lambda low, high: rows[(low <= rows) & (rows < high)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="HDF5")
-    parser.add_argument("--url", help="a running server (key in NEARCUBE_API_KEY); by default one is started")
+    parser.add_argument("folder", type=Path, help="where `recipes` has put the data sets")
+    parser.add_argument("--seed", type=int, default=0, help="for the points and queries that are made up")
     parser.add_argument("--results", type=Path, default=RESULTS, help="the folder that keeps the measurements")
     options = parser.parse_args()
-    machine.unwind_on_sigterm()
-    broken = []
-    with nullcontext(options.url) if options.url else nearcube_server() as url:
-        for data in map(Dataset.read, options.files):
-            with Collection(url, data, os.environ.get("NEARCUBE_API_KEY")) as collection:
-                run = {**machine.stamp(), "ingest_seconds": collection.load(), "delivered": {}}
-                for asked, least in PROMISED.items():
-                    outcome = drive(url, collection.searches(k=10, recall=asked), connections=4).checked()
-                    run["delivered"][asked] = recall = delivered(data, outcome, 10)
-                    if recall < least:
-                        broken.append(f"{data.name} got {recall:.4f} when it asked for {asked}")
-            save(options.results / "promise" / f"{data.name}.json", [run])
-    print(promise_table(options.results, [path.stem for path in options.files]))
+    random, runs, broken = np.random.default_rng(options.seed), [], []
+
+    def check(case: Case) -> None:
+        index = Index(case.points.shape[1], case.metric, sparse=sparse.issparse(case.points))
+        index.add(case.points)
+        index.optimize()
+        for kind in case.queries:
+            recalls = delivered(index, case, kind, random)
+            print(case.name, kind, *recalls.values(), file=sys.stderr)
+            runs.append({**machine.stamp(), "data": case.name, "queries": kind, "delivered": recalls})
+            for (_, asked), (label, got) in zip(ASKED, recalls.items(), strict=True):
+                if got < asked - ALLOWANCE:
+                    broken.append(f"{case.name}: {kind} got {got} at {label}")
+
+    Auditor.sample = lambda *_: None
+    for case in dense_cases(options.folder, random):
+        check(case)
+    check(sparse_case(options.folder, random))
+    save(options.results / "promise.json", runs)
+    print(promise_table(options.results))
     sys.exit("\n".join(broken) or None)
 
 

@@ -75,7 +75,7 @@ def main() -> None:
         "services": service_table(results, sets),
         "import": import_table(results),
         "client": search_table(results),
-        "promise": promise_table(results, sets),
+        "promise": promise_table(results),
         "growth": growth_table(results),
     }
     between_marks = re.compile(rf"(<!-- ({'|'.join(blocks)}) -->\n).*?(<!-- end -->)", re.DOTALL)

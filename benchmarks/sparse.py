@@ -11,7 +11,7 @@ from scipy import sparse
 from benchmarks import markdown
 from benchmarks.datasets import QUERIES, TIE
 from benchmarks.machine import stamp
-from benchmarks.texts import SETS, definitions, tf_idf
+from benchmarks.texts import SETS, definitions, passages, tf_idf
 from nearcube import Index
 
 K, RECALL = 10, 0.95
@@ -57,12 +57,6 @@ def compare(name: str, points: sparse.csr_array, queries: sparse.csr_array) -> l
     sizes = [f"{points.shape[0]:,}", f"{points.nnz / points.shape[0]:.0f}"]
     figures = map(markdown.figure, (build, theirs, exact, ours))
     return [name, *sizes, *figures, f"{recall:.3f}", way, markdown.times(ours / theirs)]
-
-
-def passages(texts: list[str], copies: int, random: np.random.Generator) -> list[str]:
-    """Runs of five definitions, each in several versions that have lost a tenth of their words."""
-    runs = [" ".join(texts[start : start + 5]).split() for start in range(0, len(texts) // 4, 5)]
-    return [" ".join(np.compress(random.random(len(words)) > 0.1, words)) for words in runs for _ in range(copies)]
 
 
 def main() -> None:

@@ -88,13 +88,10 @@ def service_table(results: Path, sets: Sequence[str]) -> str:
     return table(header, rows) if rows else ""
 
 
-def promise_table(results: Path, sets: Sequence[str]) -> str:
-    runs = {data: run for data in sets for run in load(results / "promise" / f"{data}.json")}
-    rows = [
-        [data, figure(run["ingest_seconds"]), *(f"{recall:.4f}" for recall in run["delivered"].values())]
-        for data, run in runs.items()
-    ]
-    return table(["", "ingest s", "asked 0.9", "asked 0.98", "asked 1"], rows) if rows else ""
+def promise_table(results: Path) -> str:
+    runs = load(results / "promise.json")
+    rows = [[f"{run['data']}: {run['queries']}", *(f"{got:.3f}" for got in run["delivered"].values())] for run in runs]
+    return table(["", *runs[0]["delivered"]], rows) if runs else ""
 
 
 def growth_table(results: Path) -> str:

@@ -27,6 +27,12 @@ def definitions(folder: Path) -> list[str]:
     return path.read_text().splitlines()
 
 
+def passages(texts: list[str], copies: int, random: np.random.Generator) -> list[str]:
+    """Runs of five definitions, each in several versions that have lost a tenth of their words."""
+    runs = [" ".join(texts[start : start + 5]).split() for start in range(0, len(texts) // 4, 5)]
+    return [" ".join(np.compress(random.random(len(words)) > 0.1, words)) for words in runs for _ in range(copies)]
+
+
 def tf_idf(texts: list[str], name: str) -> sparse.csr_array:
     """Unit vectors over a million hashed features. Texts without a feature are left out."""
     counts = HashingVectorizer(n_features=FEATURES, alternate_sign=False, norm=None, **SETS[name]).transform(texts)
