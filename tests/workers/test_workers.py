@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from kill_rounds import Group
+from kill_rounds import VECTORS, Group
 from prometheus_client.parser import text_string_to_metric_families
 from serving import PATIENCE, Remote, Server, ids_of, ok, refusal, run_nearcube, wait_until
 
@@ -121,7 +121,8 @@ def test_metrics_cover_every_worker(pair):
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["the merging worker", "the other"])
 def test_a_killed_worker_is_replaced_and_nothing_is_lost(pair, victim, rng):
-    collection, groups = pair.create(16), [Group(number, size) for number, size in enumerate([1, 50, 2000, 3000])]
+    collection = pair.create(vectors=VECTORS)
+    groups = [Group(number, size) for number, size in enumerate([1, 50, 2000, 3000])]
     old = workers_of(pair)[victim]
 
     def write_until_replaced(group, rng):
@@ -141,7 +142,8 @@ def test_a_killed_worker_is_replaced_and_nothing_is_lost(pair, victim, rng):
             writer.result()
     held = sum(group.check(collection) for group in groups)
     assert [collection.count(), collection.count()] == [held, held]
-    collection.upsert(range(1000), rng.normal(size=(1000, 16)))
+    vectors = {name: [1] * settings["dim"] for name, settings in VECTORS.items()}
+    ok(collection.post("points", {"points": [{"id": n, "vectors": vectors} for n in range(1000)]}))
     collection.settle()
     assert [collection.describe()["index"]["unfiled"] for _ in range(2)] == [0, 0]
 
