@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -48,14 +49,15 @@ class Nearcube(Contender):
     cube: ClassVar[dict[str, Any] | None] = None
 
     def __init__(self, metric):
-        from nearcube import index
+        from nearcube import Cube, Index
+        from nearcube.index import warm_up
 
         super().__init__(metric)
-        self.engine = index
-        index.warm_up(lambda: print("compiling kernels", flush=True))
+        self.new_index = partial(Index, metric=metric, cube=self.cube and Cube(**self.cube))
+        warm_up(lambda: print("compiling kernels", flush=True))
 
     def build(self, points):
-        self.index = self.engine.Index(points.shape[1], self.metric, self.cube and self.engine.Cube(**self.cube))
+        self.index = self.new_index(points.shape[1])
         self.index.add(points)
         self.index.optimize()
         self.index.search(points[0], k=10, recall=0.95)

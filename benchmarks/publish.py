@@ -65,12 +65,15 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=ROOT / "docs", help="the folder that holds benchmarks.md")
     options = parser.parse_args()
     results, page = options.results, options.docs / "benchmarks.md"
-    sets = sorted(folder.name for folder in (results / "library").iterdir())
+    measured = sorted(folder.name for folder in (results / "library").iterdir())
+    questions = [name for name in measured if name.endswith("-questions")]
+    sets = [name for name in measured if name not in questions]
     field = library_field(results, sets)
     for mode in ("single", "batch"):
         plot(field, sets, mode, options.docs / f"benchmarks-{mode}.svg")
     blocks = {
-        "conditions": conditions(field, sets),
+        "conditions": conditions(library_field(results, measured), measured),
+        "questions": library_tables(results, questions, brief=True),
         "library": library_tables(results, sets),
         "services": service_table(results, sets),
         "import": import_table(results),

@@ -39,7 +39,7 @@ def quickest_build(runs: list[Run]) -> float | None:
     return min((run["build_seconds"] for run in runs if headline_speed(run)), default=None)
 
 
-def library_tables(results: Path, sets: Sequence[str]) -> str:
+def library_tables(results: Path, sets: Sequence[str], brief: bool = False) -> str:
     field = library_field(results, sets)
 
     def speeds(k: int, mode: str, recall: float) -> str:
@@ -53,6 +53,8 @@ def library_tables(results: Path, sets: Sequence[str]) -> str:
 
     modes = {"single": "One query a call", "batch": "Batches"}
     parts = {f"{title}, k = 10, recall {HEADLINE}": speeds(10, mode, HEADLINE) for mode, title in modes.items()}
+    if brief:
+        return sections(parts | {"One query a call, k = 10, recall 0.99": speeds(10, "single", 0.99)})
     parts["Seconds from vectors to searchable"] = comparison(field, sets, quickest_build, smaller=True)
     parts["Memory in MB, vectors included"] = comparison(field, sets, lambda runs: runs[0]["megabytes"], smaller=True)
     for k, recall in [(10, 0.99), (1, HEADLINE), (1, 0.99), (100, HEADLINE), (100, 0.99)]:
