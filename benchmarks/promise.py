@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks import machine, workloads
-from benchmarks.datasets import TIE, Dataset, distances
+from benchmarks.datasets import TIE, Dataset
 from benchmarks.results import RESULTS, save
 from benchmarks.tables import promise_table
 from benchmarks.texts import definitions, passages, tf_idf
@@ -23,7 +23,6 @@ QUERIES = 500
 ASKED = [(10, 0.9), (10, 0.95), (10, 0.98), (1, 0.98), (100, 0.98), (1000, 0.98)]
 ALLOWANCE = 0.01
 FILTERED = "a new filter on each"
-_AT_ONCE = 125
 
 
 class Case(NamedTuple):
@@ -67,25 +66,18 @@ def sparse_case(folder: Path, random: np.random.Generator) -> Case:
 
 
 def delivered(index: Index, case: Case, kind: str, random: np.random.Generator) -> dict[str, float]:
-    """Mean recall against brute force in float64, for each of `ASKED`."""
-    found = dict.fromkeys(ASKED, 0.0)
-    for start in range(0, QUERIES, _AT_ONCE):
-        queries = case.queries[kind][start : start + _AT_ONCE]
-        if sparse.issparse(queries):
-            true = 1 - (queries.astype(np.float64) @ case.points.T).toarray()
-        else:
-            true = distances(queries, case.points, case.metric)
-        subsets = []
-        if kind == FILTERED:
-            true[random.random(true.shape) < 0.5] = np.inf
-            subsets = [_subset(np.flatnonzero(np.isfinite(line))) for line in true]
-        nearest = np.sort(np.partition(true, 1000, axis=1)[:, :1000], axis=1)
-        for k, recall in ASKED:
-            each = [index.search(query, k, recall, subset=own)[0] for query, own in zip(queries, subsets, strict=False)]
-            rows, limits = np.array(each) if each else index.search(queries, k, recall)[0], nearest[:, k - 1, None]
-            right = (np.take_along_axis(true, rows, 1) <= limits + TIE * abs(limits)) & (rows >= 0)
-            found[k, recall] += right.sum() / (k * QUERIES)
-    return {f"k = {k}, {recall}": round(share, 4) for (k, recall), share in found.items()}
+    """Mean recall for each of `ASKED`, against exact search, which the tests hold to brute force in float64."""
+    queries, subsets = case.queries[kind][:QUERIES], []
+    if kind == FILTERED:
+        subsets = [_subset(np.flatnonzero(random.random(len(index)) < 0.5)) for _ in queries]
+
+    def search(k: int, recall: float) -> np.ndarray:
+        each = [index.search(query, k, recall, subset=own)[1] for own, query in zip(subsets, queries, strict=False)]
+        return np.array(each) if each else index.search(queries, k, recall)[1]
+
+    true = search(max(k for k, _ in ASKED), 1)
+    limits = true + TIE * abs(true)
+    return {f"k = {k}, {recall}": round((search(k, recall) <= limits[:, k - 1 : k]).mean(), 4) for k, recall in ASKED}
 
 
 def _subset(rows: np.ndarray) -> Subset:

@@ -23,7 +23,7 @@ _CALIBRATED = {1: 1.0, 10: 1.0, 100: 0.375}
 _MISSES = 0.5 ** np.arange(1, 10)
 _RISK_STEP = 0.1
 # Real questions miss more than stored points that look just as hard, so those are allowed fewer misses.
-_STORED_MISSES = 0.55 * _MISSES
+_STORED_MISSES = 0.5 * _MISSES
 # The promise leaves 0.01 to spare, and the hardest kind may use some of that.
 _MADE_UP_MISSES = _MISSES + np.minimum(0.004, _MISSES / 5)
 # Where fewer queries than this miss anything, a sample is too thin to go by.
@@ -134,9 +134,9 @@ def effort_for(column: Column, fewest: int, k: int, recall: float) -> Effort | N
     # The tenth neighbour tells how remote a query is; with fewer, the last one does.
     first, tenth = (column.arrays[f"remoteness_{known}"] for known in (1, max(high, TELLING_RANK)))
     familiar, spread, most_remote = (first + (tenth - first) * min(math.log(k, TELLING_RANK), 1)).tolist()
-    # Past the largest calibrated k, the work grows a little more slowly than k.
-    work = works[-1] * max(k / high, 1) ** 0.75
-    stopping = Stopping(min(thresholds), familiar, spread)
+    # Past the largest calibrated k, the threshold leaves room for what is not known.
+    excess = max(k / high, 1)
+    work, stopping = works[-1] * excess**0.75, Stopping(min(thresholds) - 0.25 * math.log(excess), familiar, spread)
     if column.space.sparse:
         stopping = stopping._replace(most_remote=most_remote, most_work=_SPARSE_OVERRUN * work)
     return Effort(max(margins), work, stopping)
