@@ -23,7 +23,7 @@ _CALIBRATED = {1: 1.0, 10: 1.0, 100: 0.375}
 _MISSES = 0.5 ** np.arange(1, 10)
 _RISK_STEP = 0.1
 # Real questions miss more than stored points that look just as hard, so those are allowed fewer misses.
-_STORED_MISSES = 0.5 * _MISSES
+_STORED_MISSES = 0.45 * _MISSES
 # The promise leaves 0.01 to spare, and the hardest kind may use some of that.
 _MADE_UP_MISSES = _MISSES + np.minimum(0.004, _MISSES / 5)
 # Where fewer queries than this miss anything, a sample is too thin to go by.
