@@ -85,7 +85,11 @@ def test_a_compound_write_applies_in_order(docs):
     operations = [
         {"delete": {"filter": {"doc": 1}}},
         {"upsert": {"ids": ["a", "d"], "vectors": {"title": np.eye(2)}, "metadata": [{"doc": 1}] * 2}},
-        {"upsert": {"points": [{"id": "e"}, {"id": 6, "vectors": {"terms": TERMS}, "metadata": {"doc": 1}}]}},
+        {
+            "upsert": {
+                "points": [{"id": "e", "vectors": {}}, {"id": 6, "vectors": {"terms": TERMS}, "metadata": {"doc": 1}}]
+            }
+        },
         {"patch": {"filter": {"doc": 1}, "metadata": {"new": True}}},
         {"patch": {"points": [{"id": "b", "metadata": {"gone": True}}]}},
         {"delete": {"ids": ["d"]}},
@@ -116,3 +120,13 @@ def test_a_bad_operation_stops_the_whole_write(docs):
     with pytest.raises(InvalidInputError, match="limit for one write"):
         docs.write([{"delete": {"ids": range(6000)}}] * 2)
     assert state_of(docs) == BEFORE
+
+
+@pytest.mark.parametrize("point", [{"id": "a", "metadata": {"doc": 9}}, {"id": "a", "vector": None}])
+def test_an_upsert_that_forgets_its_vector_erases_nothing(docs, point):
+    for attempt in (lambda: docs.upsert(points=[point]), lambda: docs.write([{"upsert": {"points": [point]}}])):
+        with pytest.raises(InvalidInputError, match=r"points\[0\].vector is required"):
+            attempt()
+    assert state_of(docs) == BEFORE
+    docs.upsert(points=[{"id": "a", "vectors": {}}])
+    assert state_of(docs)["a"] == {}

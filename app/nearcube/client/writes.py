@@ -18,7 +18,7 @@ _POINT_FIELDS = ("id", "vector", "vectors", "metadata")
 
 def upsert(ids: Any = None, vectors: Any = None, metadata: Any = None, points: Any = None) -> Write:
     if points is not None and ids is None and vectors is None and metadata is None:
-        return Write(Upsert(as_points(*_columns(_rows(points)))))
+        return Write(Upsert(as_points(*_columns(_rows(points, needs_vector=True)))))
     if points is not None or ids is None or vectors is None:
         raise InvalidInputError("upsert takes ids, vectors and any metadata, or else points alone")
     return Write(Upsert(as_points(ids, vectors, metadata)))
@@ -107,11 +107,14 @@ def _check_fields(given: Any, what: str, known: Iterable[str]) -> None:
             raise InvalidInputError(f"{key!s:.100} is not a known field of {what}: use {', '.join(known)}")
 
 
-def _rows(points: Any) -> list[dict[str, Any]]:
+def _rows(points: Any, *, needs_vector: bool = False) -> list[dict[str, Any]]:
     """Points as the HTTP API takes them, each with all its vectors under `vectors`."""
     rows = []
     for place, point in enumerate(as_list(points, "points")):
         _check_fields(point, f"points[{place}]", _POINT_FIELDS)
+        if needs_vector and point.get("vector") is None and point.get("vectors") is None:
+            # An upsert replaces the whole point, so this would erase its vectors.
+            raise InvalidInputError(f'points[{place}].vector is required; for a point with none, give "vectors": {{}}')
         vectors = {} if point.get("vectors") is None else point["vectors"]
         if not isinstance(vectors, Mapping):
             raise InvalidInputError(f"points[{place}].vectors should be a dict of vectors by name")
