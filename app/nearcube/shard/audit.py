@@ -147,11 +147,11 @@ class Auditor:
 
     def _audit(self, samples: list[tuple[Readers, SearchParams, bytes]]) -> bool:
         """Returns whether these queries were given clearly less than they asked for."""
-        # A repeated query says nothing new.
-        groups: dict[tuple[int, SearchParams], tuple[Readers, set[bytes]]] = {}
-        for readers, params, query in samples:
-            groups.setdefault((id(readers), params), (readers, set()))[1].add(query)
-        results = [(params, _replay(readers, params, some)) for (_, params), (readers, some) in groups.items()]
+        # Like queries share one scan, of the latest snapshot. A repeated query says nothing new.
+        groups: dict[SearchParams, tuple[Readers, set[bytes]]] = {}
+        for readers, params, query in reversed(samples):
+            groups.setdefault(params, (readers, set()))[1].add(query)
+        results = [(params, _replay(readers, params, some)) for params, (readers, some) in groups.items()]
         self._evidence.load()
         surplus: list[float] = []
         for params, recalls in results:
