@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 
+import apsw
 import pytest
 
 from nearcube.cluster import gate as module
@@ -11,12 +12,15 @@ from nearcube.cluster.reading import Reader
 from nearcube.cluster.shards import Shards
 from nearcube.cluster.tickets import HeldUpError
 from nearcube.database.local import LocalDatabase
-from nearcube.errors import DamagedError, UnavailableError
+from nearcube.errors import DamagedError, StorageError, UnavailableError
 from nearcube.model.operations import Delete, Upsert
 from nearcube.model.points import Points
 from nearcube.model.queries import Scroll, carry_on
 from nearcube.model.schema import Schema
+from nearcube.storage import backup
 from nearcube.storage.folder import DataFolder
+from nearcube.storage.log import Transaction
+from nearcube.storage.volume import PREPARED, slot_folder, volume_name
 
 REPLACE = [Delete(["old"]), Upsert(Points.of(["new"]))]
 FIRST = Shard(Place("volume", 0), "0")
@@ -129,3 +133,35 @@ def test_a_read_that_a_whole_write_slips_into_is_made_again(pair):
         asked.clear()
         assert reader.read(Scroll(), carry_on).points.ids == ["new", "new"]
         assert len(asked) == trips
+
+
+def test_a_failed_commit_is_overwritten_before_it_is_denied(pair, monkeypatch):
+    for step in STEPS[:2]:
+        step(pair.gates)
+    commits = []
+
+    def fail_once(log):
+        commits.append(log.state.marker)
+        if len(commits) == 1:
+            raise apsw.IOError("the sync failed")
+        commit(log)
+
+    commit = Transaction.commit
+    monkeypatch.setattr(Transaction, "commit", fail_once)
+    with pytest.raises(StorageError):
+        STEPS[2](pair.gates)
+    pair.attended = False
+    assert [pair.ids(1), pair.ids(0)] == [["old"]] * 2
+    assert commits == ["w", ""]
+
+
+def test_a_volume_with_an_unfinished_write_is_not_backed_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(backup, "PREPARED_SECONDS", 0)
+    volume_name(root := tmp_path / "volume")
+    part = slot_folder(root, 0) / PREPARED / "songs.0"
+    part.parent.mkdir(parents=True)
+    part.touch()
+    with pytest.raises(StorageError, match=r"unfinished on songs\.0"):
+        backup.back_up(root, tmp_path / "backup.zip")
+    part.unlink()
+    assert backup.back_up(root, tmp_path / "backup.zip") == []

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import apsw
@@ -14,6 +15,7 @@ from format1.make import SETTINGS, stored
 from nearcube.errors import DamagedError, DiskFullError, StorageError
 from nearcube.model.schema import Schema
 from nearcube.storage.backup import back_up, restore_backup
+from nearcube.storage.folder import FORMAT_FILE, mark_current
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 DATA = Path(__file__).with_name("format1")
@@ -145,3 +147,11 @@ def test_damage_is_not_carried_over(tmp_path, damage):
             database.get("songs")
         assert contents(database.get("terms")) == EXPECTED["terms"]
     assert file.exists()
+
+
+def test_collections_can_be_migrated_at_the_same_time(tmp_path):
+    for _ in range(20):
+        (tmp_path / FORMAT_FILE).write_text("1\n")
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(mark_current, [tmp_path] * 4))
+        assert [path.read_text() for path in tmp_path.iterdir()] == ["2\n"]

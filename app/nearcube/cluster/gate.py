@@ -53,6 +53,7 @@ class Gate:
         self._collection, self._file, self._is_attended, self._ask = collection, file, is_attended, ask
         self._changed = threading.Condition()
         self._prepared = _read_part(file) if file.exists() else None
+        self._has_tried = False
         self._wait_ends = 0.0
         self._asking = threading.Lock()
 
@@ -79,9 +80,13 @@ class Gate:
         with self._changed:
             if (part := self._prepared) is not None and part.write == write:
                 if commit and self._collection.marker != write:
+                    self._has_tried = True
                     self._collection.write(part.operations, marker=write).result()
+                elif self._has_tried and self._collection.marker != write:
+                    # A commit that failed may come back after a crash, unless another has taken its place.
+                    self._collection.write([], marker=self._collection.marker or "").result()
                 self._file.unlink(missing_ok=True)
-                self._prepared = None
+                self._prepared, self._has_tried = None, False
                 self._changed.notify_all()
             return self._collection.marker == write
 

@@ -20,8 +20,7 @@ from nearcube.model.operations import Operation, Outcome
 from nearcube.model.queries import Duplicates, Query, R
 from nearcube.model.schema import Schema
 from nearcube.storage.folder import DataFolder
-
-PREPARED = "prepared"
+from nearcube.storage.volume import PREPARED
 
 
 class Host(Actor):

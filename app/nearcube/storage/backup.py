@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+import time
 import zipfile
 import zlib
 from collections import deque
@@ -26,9 +27,10 @@ from nearcube.storage.folder import (
 from nearcube.storage.log import LOG_FILE, transaction
 from nearcube.storage.migration import OLD_FILE, is_old, read_old
 from nearcube.storage.segments import SEGMENTS, is_cache, missing, verified
-from nearcube.storage.volume import LIST_FILE, NAME_FILE, SHARDS
+from nearcube.storage.volume import LIST_FILE, NAME_FILE, PREPARED, SHARDS
 
 CLUSTER_FILES = (NAME_FILE, LIST_FILE)
+PREPARED_SECONDS = 5.0
 _FILE = rf"{re.escape(LOG_FILE)}|{re.escape(OLD_FILE)}|{SEGMENTS}/[0-9a-f-]+\.[a-z]+"
 _MEMBER = re.compile(rf"({SHARDS}/[0-9]+/)?{COLLECTIONS}/{HOME_PATTERN.pattern}/({_FILE})")
 
@@ -40,6 +42,7 @@ def back_up(root: Path, target: Path) -> list[str]:
     check_folder_format(root)
     if target.exists():
         raise StorageError(f"{target} already exists, and a backup never replaces a file")
+    _await_prepared_writes(root)
     try:
         with tempfile.TemporaryDirectory(prefix=".nearcube-", dir=target.parent) as scratch:
             draft = Path(scratch, "backup.zip")
@@ -75,6 +78,19 @@ def restore_backup(source: Path, root: Path) -> list[str]:
     except OSError as error:
         raise StorageError(f"nothing was restored: {error}") from error
     return _names(_all_homes(root))
+
+
+def _await_prepared_writes(root: Path) -> None:
+    """Other shards may have committed such a write, so a copy without this shard's part would hold half of it."""
+    deadline = time.monotonic() + PREPARED_SECONDS
+    for part in root.glob(f"{SHARDS}/*/{PREPARED}/*"):
+        while part.suffix != ".part" and part.exists():
+            if time.monotonic() > deadline:
+                raise StorageError(
+                    f"no backup was made: a write across shards is unfinished on {part.name}. "
+                    "Start the cluster and read that collection, which finishes it"
+                )
+            time.sleep(0.01)
 
 
 def _all_homes(root: Path) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,8 +82,11 @@ def rename(source: Path, target: Path) -> None:
 
 def write_file(path: Path, content: str | bytes) -> None:
     """Create a file that only its owner can read, whole or not at all."""
-    draft = path.with_name(f"{path.name}.part")
-    draft.touch(mode=0o600)
-    draft.write_bytes(content.encode() if isinstance(content, str) else content)
-    sync(draft)
-    rename(draft, path)
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part")  # Another thread may write the same file.
+    try:
+        draft.touch(mode=0o600)
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        sync(draft)
+        rename(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -10,6 +10,8 @@ from nearcube.storage import disk
 from nearcube.storage.folder import FORMAT_FILE, DataFolder, check_folder_format, find_homes
 
 SHARDS = "shards"
+# In a slot's folder: the parts of writes across shards that are not finished yet.
+PREPARED = "prepared"
 NAME_FILE = f"{SHARDS}/volume"
 # On the head's volume only.
 LIST_FILE = f"{SHARDS}/collections.json"
