@@ -43,11 +43,18 @@ def _margin_for(miss: float) -> float:
     return -NormalDist().inv_cdf(min(0.7 * miss, 0.2))
 
 
+def _lists_work(column: Column) -> float:
+    """What a sparse column's lists usually take, past which no query should go on probing."""
+    return float(column.arrays["postings_work"][0]) if column.space.sparse else math.inf
+
+
 def trace_sample(reader: ColumnReader, sample: Sample, truth: Distances) -> tuple[Numbers, Numbers]:
     """Each query's rows of `TRACE_FIELDS`, padded with NaN, and the recall that it ended with."""
     lessons = np.full((len(truth), TRACE + TRACE_WAVES * TRACE_FIELDS), np.nan)
     lessons[:, SKIPPED], lessons[:, GOAL] = sample.positions, with_ties(truth[:, -1])
-    plan = Plan([View(reader, Effort(_TRACING_MARGIN, 0, Stopping(-math.inf, 0, 1)))])
+    plan = Plan(
+        [View(reader, Effort(_TRACING_MARGIN, 0, Stopping(-math.inf, 0, 1, most_work=_lists_work(reader.column))))]
+    )
     found = plan.run(sample.queries, truth.shape[1], CORES, lessons=lessons)[1]
     traces = lessons[:, TRACE:].reshape(len(truth), TRACE_WAVES, TRACE_FIELDS)
     return traces[:, : max(np.isfinite(traces[..., FOUND]).sum(axis=1).max(), 1)], recalls_of(found, truth)
@@ -138,7 +145,9 @@ def effort_for(column: Column, fewest: int, k: int, recall: float) -> Effort | N
     excess = max(k / high, 1)
     work, stopping = works[-1] * excess**0.75, Stopping(min(thresholds) - 0.25 * math.log(excess), familiar, spread)
     if column.space.sparse:
-        stopping = stopping._replace(most_remote=most_remote, most_work=_SPARSE_OVERRUN * work)
+        stopping = stopping._replace(
+            most_remote=most_remote, most_work=min(_SPARSE_OVERRUN * work, _lists_work(column))
+        )
     return Effort(max(margins), work, stopping)
 
 
