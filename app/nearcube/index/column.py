@@ -60,8 +60,8 @@ class Space:
 class Column:
     """Flat arrays, and the struct through which kernels see them. A point's place in them is its *position*."""
 
-    def __init__(self, space: Space, arrays: Arrays, name: str | None = None) -> None:
-        self.space, self.arrays, self.name = space, arrays, name
+    def __init__(self, space: Space, arrays: Arrays) -> None:
+        self.space, self.arrays = space, arrays
         self.rows: Rows = arrays["rows"]
         self.cells = len(arrays.get("cell_sizes", ()))
         numbers: dict[str, Any] = {
@@ -180,12 +180,6 @@ class ColumnReader:
             weights = np.array(weights)
             count_by_cell(self.column.arrays["assignments"], positions, -1, weights)
         return replace(self, dead=self.dead + len(positions), alive=alive, alive_by_cell=weights)
-
-    def died_since(self, earlier: "ColumnReader") -> Rows:
-        if self.alive is None or self.dead == earlier.dead:
-            return self.rows[:0]
-        changed = ~self.alive if earlier.alive is None else self.alive ^ earlier.alive
-        return self.rows[set_positions(changed, self.count)]
 
 
 def dequantize(int8_vectors: NDArray[np.int8], width: int) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """Tells, from what a query has shown so far, how much of its answer may lie in cells that it has not opened.
 
 The *risk* stands for the logarithm of that share, up to a constant that calibration finds for each
-column. Its terms are ratios, so they mean the same under any metric, scale, filter and k. Their
+column. Its terms are ratios and counts, so no metric or scale changes what they mean. Their
 weights were fitted to traces of many kinds of query, for the least work at which all reach a recall.
 """
 
@@ -59,7 +59,7 @@ def note_wave(progress: Record, ranking: Record, view: Record, order: Record) ->
 
 @inline
 def _asinh(ratio: float) -> float:
-    """Several times as quick as the library's."""
+    """For a ratio of 0 or more, by one logarithm."""
     return math.log(max(ratio, 0.0) + math.sqrt(ratio * ratio + 1))
 
 

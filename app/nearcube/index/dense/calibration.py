@@ -48,7 +48,7 @@ def _lists_work(column: Column) -> float:
     return float(column.arrays["postings_work"][0]) if column.space.sparse else math.inf
 
 
-def trace_sample(reader: ColumnReader, sample: Sample, truth: Distances) -> tuple[Numbers, Numbers]:
+def _trace_sample(reader: ColumnReader, sample: Sample, truth: Distances) -> tuple[Numbers, Numbers]:
     """Each query's rows of `TRACE_FIELDS`, padded with NaN, and the recall that it ended with."""
     lessons = np.full((len(truth), TRACE + TRACE_WAVES * TRACE_FIELDS), np.nan)
     lessons[:, SKIPPED], lessons[:, GOAL] = sample.positions, with_ties(truth[:, -1])
@@ -85,7 +85,7 @@ def _thresholds(risks: Numbers, recalls: Numbers, k: int, allowed: Numbers) -> N
 
 def _calibrate_k(reader: ColumnReader, sample: Sample, truth: Distances) -> tuple[Numbers, Numbers]:
     k, stored = truth.shape[1], sample.kinds == 0
-    traces, final_recalls = trace_sample(reader, sample, truth)
+    traces, final_recalls = _trace_sample(reader, sample, truth)
     usual = _usual_remoteness(traces[stored])
     risks = traces[..., RISK] + novelty_of(traces[..., REMOTENESS], *usual[:2])
     lowest = np.minimum.accumulate(np.nan_to_num(risks, nan=np.inf), axis=1)
